@@ -1,0 +1,120 @@
+#include "base/child.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "base/log.h"
+#include "base/user.h"
+
+#define REPLY_LIMIT (256U << 20)
+
+/* Rings and BPF globals are shared mappings, which the child could write to. */
+static int unmap_shared_memory(void)
+{
+	cleanup_file FILE *maps = fopen("/proc/self/maps", "re");
+	cleanup_free char *line = NULL;
+	size_t capacity = 0;
+
+	if (!maps)
+		return -errno;
+	while (getline(&line, &capacity, maps) > 0) {
+		void *start, *end;
+		char permissions[5];
+
+		if (sscanf(line, "%p-%p %4s", &start, &end, permissions) == 3 &&
+		    permissions[3] == 's')
+			munmap(start, (size_t)((char *)end - (char *)start));
+	}
+	return 0;
+}
+
+/* An inherited BPF link would keep its probes in the trainer for as long as the child lives. */
+static int close_descriptors(const struct child_job *job, int reply)
+{
+	DIR *dir = opendir("/proc/self/fd");
+
+	if (!dir)
+		return -errno;
+	for (const struct dirent *entry; (entry = readdir(dir));) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+		bool keep = entry->d_name[0] == '.' || fd == STDERR_FILENO || fd == reply ||
+			    fd == dirfd(dir);
+
+		for (size_t i = 0; i < job->keep_count; i++)
+			keep |= fd == job->keep[i];
+		if (!keep)
+			close(fd);
+	}
+	closedir(dir);
+	return 0;
+}
+
+static int run_confined(const struct child_job *job, int reply)
+{
+	struct rlimit cpu = {job->cpu_seconds, job->cpu_seconds};
+	int error = close_descriptors(job, reply);
+
+	if (!error)
+		error = unmap_shared_memory();
+	if (!error && job->cpu_seconds && setrlimit(RLIMIT_CPU, &cpu))
+		error = -errno;
+	if (!error)
+		error = user_become_nobody();
+	if (error)
+		return log_error(error, "cannot give up root before %s: %s", job->task,
+				 strerror(-error));
+	return job->run(job->context, reply);
+}
+
+int child_start(struct child *child, const struct child_job *job)
+{
+	cleanup_fd int reply = memfd_create("profbpf-reply", MFD_CLOEXEC);
+	pid_t pid = reply < 0 ? -1 : fork();
+
+	if (pid < 0)
+		return log_error(-errno, "cannot start a process for %s: %m", job->task);
+	if (pid == 0)
+		_exit(run_confined(job, reply) ? 1 : 0);
+	*child = (struct child){.pid = pid, .reply = fd_take(&reply), .task = job->task};
+	return 0;
+}
+
+void child_stop(struct child *child)
+{
+	if (!child_running(child))
+		return;
+	kill(child->pid, SIGKILL);
+	waitpid(child->pid, NULL, 0);
+	fd_close(&child->reply);
+	child->pid = 0;
+}
+
+int child_finish(struct child *child, bool block, char **reply, size_t *length)
+{
+	int status;
+	pid_t ended = waitpid(child->pid, &status, block ? 0 : WNOHANG);
+
+	if (ended == 0)
+		return -EAGAIN;
+
+	cleanup_fd int fd = fd_take(&child->reply);
+
+	child->pid = 0;
+	if (ended < 0)
+		return log_error(-errno, "lost the process for %s: %m", child->task);
+	if (WIFSIGNALED(status))
+		return log_error(-ECHILD, "%s failed: %s", child->task,
+				 strsignal(WTERMSIG(status)));
+	if (WEXITSTATUS(status))
+		return -ECHILD;
+
+	int error = io_read_all(fd, REPLY_LIMIT, reply, length);
+
+	return error ? log_error(error, "%s failed: %s", child->task, strerror(-error)) : 0;
+}

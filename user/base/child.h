@@ -1,0 +1,42 @@
+/*
+ * Runs a function in a forked process that has given up root and every descriptor but those it
+ * was handed. Whatever parses a target's bytes at length runs this way.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+struct child_job {
+	/* Writes its answer to `reply`. Returns 0, or a negative errno that it has reported. */
+	int (*run)(void *context, int reply);
+	void *context;
+	const int *keep; /* descriptors that stay open, beside stderr */
+	size_t keep_count;
+	unsigned cpu_seconds; /* 0: no limit */
+	const char *task;     /* for messages: "reading libtorch" */
+};
+
+/* A zeroed child is idle. */
+struct child {
+	pid_t pid;
+	int reply;
+	const char *task;
+};
+
+int child_start(struct child *child, const struct child_job *job);
+
+/* Kills it if it still runs. */
+void child_stop(struct child *child);
+
+static inline bool child_running(const struct child *child)
+{
+	return child->pid != 0;
+}
+
+/*
+ * Returns -EAGAIN while it runs, unless `block`. Otherwise the child is idle again, a failure has
+ * been reported, and on success the caller frees *reply, which is untrusted and ends in a NUL.
+ */
+int child_finish(struct child *child, bool block, char **reply, size_t *length);

@@ -1,0 +1,113 @@
+#include "base/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/log.h"
+
+int io_write(int fd, const void *data, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t count = write(fd, (const char *)data + done, size - done);
+
+		if (count < 0)
+			return -errno;
+		done += (size_t)count;
+	}
+	return 0;
+}
+
+int io_write_at(int fd, const void *data, size_t size, uint64_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t count =
+			pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done));
+
+		if (count < 0)
+			return -errno;
+		done += (size_t)count;
+	}
+	return 0;
+}
+
+int io_read_at(int fd, void *data, size_t size, uint64_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t count = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+
+		if (count <= 0)
+			return count < 0 ? -errno : -EIO;
+		done += (size_t)count;
+	}
+	return 0;
+}
+
+int io_read_all(int fd, size_t limit, char **text, size_t *length)
+{
+	cleanup_free char *buffer = NULL;
+	size_t size = 0, capacity = 0;
+	ssize_t count;
+
+	do {
+		if (size + 1 >= capacity) {
+			capacity = capacity ? 2 * capacity : 4096;
+			buffer = xreallocarray(buffer, capacity, 1);
+		}
+		count = pread(fd, buffer + size, capacity - size - 1, (off_t)size);
+		if (count < 0)
+			return -errno;
+		size += (size_t)count;
+		if (size > limit)
+			return -EFBIG;
+	} while (count > 0);
+
+	buffer[size] = '\0';
+	*text = buffer;
+	buffer = NULL;
+	if (length)
+		*length = size;
+	return 0;
+}
+
+int io_read_file(int dir, const char *path, size_t limit, char **text, size_t *length)
+{
+	cleanup_fd int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 ? -errno : io_read_all(fd, limit, text, length);
+}
+
+int io_try_writing(int fd)
+{
+	const size_t size = 1U << 20;
+	cleanup_free char *zeros = xcalloc(size, 1);
+
+	return io_write(fd, zeros, size);
+}
+
+const char *io_scratch_directory(void)
+{
+	const char *directory = getenv("TMPDIR");
+
+	return directory && *directory ? directory : "/var/tmp";
+}
+
+int io_open_scratch(void)
+{
+	cleanup_free char *path = xasprintf("%s/profbpf-XXXXXX", io_scratch_directory());
+	int fd = mkostemp(path, O_CLOEXEC);
+
+	if (fd < 0)
+		return log_error(-errno,
+				 "cannot create a scratch file in %s: %m; set TMPDIR to a writable "
+				 "directory",
+				 io_scratch_directory());
+	unlink(path);
+	return fd;
+}
+
+const char *io_fd_path(int fd, char path[FD_PATH_SIZE])
+{
+	snprintf(path, FD_PATH_SIZE, "/proc/self/fd/%d", fd);
+	return path;
+}

@@ -1,0 +1,30 @@
+/* Whole reads and writes. Each returns 0, or a descriptor, or a negative errno. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+int io_write(int fd, const void *data, size_t size);
+int io_write_at(int fd, const void *data, size_t size, uint64_t offset);
+int io_read_at(int fd, void *data, size_t size, uint64_t offset);
+
+/*
+ * Reads a file from its start and adds a NUL; the caller frees *text. -EFBIG past `limit` bytes.
+ * `length` may be NULL.
+ */
+int io_read_all(int fd, size_t limit, char **text, size_t *length);
+int io_read_file(int dir, const char *path, size_t limit, char **text, size_t *length);
+
+/* Writes a megabyte. That finds quotas too, which free-space figures do not show. */
+int io_try_writing(int fd);
+
+/* $TMPDIR, or /var/tmp: /tmp is often memory. */
+const char *io_scratch_directory(void);
+
+/* Opens a nameless file there. Reports a failure. */
+int io_open_scratch(void);
+
+#define FD_PATH_SIZE 32
+
+/* Names an open file for calls that insist on a path. */
+const char *io_fd_path(int fd, char path[FD_PATH_SIZE]);

@@ -1,0 +1,13 @@
+/* A list of lines for the user, which it owns. A zeroed one is empty. */
+#pragma once
+
+#include "base/vec.h"
+
+typedef VEC(char *) messages;
+
+static inline void messages_free(messages *list)
+{
+	vec_for_each (message, list)
+		free(*message);
+	vec_free(list);
+}

@@ -1,0 +1,18 @@
+/* Other people's bytes, made safe for JSON and for a terminal. */
+#pragma once
+
+#include <stddef.h>
+#include <stdio.h>
+
+/* Writes a quoted JSON string. Bytes that are not UTF-8 become U+FFFD. */
+void text_write_json(FILE *out, const char *text, size_t length);
+
+/*
+ * Returns a copy, which the caller frees, in which control characters, direction overrides and
+ * bytes that are not UTF-8 are spelled as backslash escapes.
+ */
+char *text_printable(const char *text, size_t length);
+
+/* For valid UTF-8: its number of characters, and the bytes that its first `count` take. */
+size_t text_characters(const char *text);
+size_t text_prefix_bytes(const char *text, size_t count);

@@ -1,0 +1,85 @@
+/* What the BPF programs and the loader share: the ring's records and the table of markers. */
+#pragma once
+
+#include <linux/types.h>
+
+#define RING_BYTES (16U << 20)
+
+/* Operators leave this much of the ring to markers, so that an overflow loses no step. */
+#define RING_MARKER_RESERVE (RING_BYTES / 8)
+
+#define LABEL_MAX_BYTES 1024
+#define LABEL_UNREADABLE 0xffffffffU /* as its length */
+#define MAX_MARKER_SITES 32
+
+/* What a probe site stands for. docs/probes.md says where each one lies. */
+enum site_role {
+	SITE_OPERATOR_ENTER,
+	SITE_OPERATOR_EXIT,
+	SITE_LABEL_ENTER,	  /* record_function's entry, which has the name */
+	SITE_LABEL_ENTER_OLD_ABI, /* the same with the std::string from before C++11 */
+	SITE_LABEL_CONSTRUCT,	  /* the constructor of any RecordFunction */
+	SITE_LABEL_END,		  /* end() of any RecordFunction */
+	SITE_LABEL_HELD,	  /* late in record_function's entry, when its object exists */
+	SITE_LABEL_RELEASE,	  /* where record_function's exit lets go of that object */
+	SITE_BACKWARD_ENTER,
+	SITE_BACKWARD_EXIT,
+	SITE_SEED,  /* random_, which a DataLoader calls to begin a pass */
+	SITE_CATCH, /* a C++ handler begins */
+	SITE_ROLE_COUNT,
+};
+
+struct marker_site {
+	__u64 address;
+	__u32 role;
+	__u32 stack_used;
+};
+
+enum rec_kind {
+	REC_OPERATOR,	 /* struct rec_operator */
+	REC_MARKER,	 /* struct rec_marker */
+	REC_LABEL,	 /* struct rec_label */
+	REC_FAILED_READ, /* struct rec_marker */
+};
+
+struct rec_header {
+	__u16 size;
+	__u16 kind;
+	__u32 tid;
+	__u64 time_ns;
+};
+
+struct rec_operator {
+	struct rec_header header;
+	__u32 lost; /* records lost so far: a change places a gap in the stream */
+	__u32 site; /* the low half of the probe's address */
+	__u64 sp;
+};
+
+struct rec_marker {
+	struct rec_header header;
+	__u32 lost;
+	__u32 lost_markers; /* those of `lost` that were not operators */
+	__u32 role;
+	__u32 name_length; /* of a label, before any cut */
+	__u64 sp;	   /* as it was when the function was entered */
+	__u64 object;	   /* of a label: an address at or near its RecordFunction */
+	__u64 caller;	   /* of SITE_LABEL_END: the return address */
+};
+
+/* A label begins. The record ends after the part of `name` that it needs. */
+struct rec_label {
+	struct rec_marker marker;
+	char name[LABEL_MAX_BYTES];
+};
+
+struct probe_counters {
+	__u32 lost;
+	__u32 lost_markers;
+	__u32 forks;
+	__u32 execs;
+};
+
+_Static_assert(sizeof(struct rec_header) == 16, "layout is shared with BPF");
+_Static_assert(sizeof(struct rec_operator) == 32, "layout is shared with BPF");
+_Static_assert(sizeof(struct rec_marker) == 56, "layout is shared with BPF");

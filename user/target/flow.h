@@ -1,0 +1,37 @@
+/* Chooses the instructions of a function on which to put probes. */
+#pragma once
+
+#include "target/elf_file.h"
+#include "target/insn.h"
+
+#define FLOW_MAX_EXITS 8
+
+struct flow_point {
+	uint64_t address;
+	uint32_t stack_used; /* of an entry: how far the stack pointer has moved by then */
+	bool emulated;
+};
+
+enum flow_exit_kind {
+	/* Once the function's real work, which is a call, is over. */
+	EXIT_AFTER_CALLS,
+	/* As late as an emulated instruction allows, though a call may follow. */
+	EXIT_LATE,
+};
+
+/* NULL for an architecture that we cannot read. */
+insn_decoder *flow_decoder(const struct elf_file *elf);
+
+/* A point that every call passes once; if asked, with the arguments still in their registers. */
+int flow_find_entry(const struct elf_file *elf, uint64_t function, bool with_arguments,
+		    struct flow_point *ret);
+
+/*
+ * Points of which every call that returns passes exactly one, once. Returns their number, or
+ * -ENOEXEC if the function's flow cannot be followed.
+ */
+int flow_find_exits(const struct elf_file *elf, uint64_t function, enum flow_exit_kind kind,
+		    struct flow_point ret[FLOW_MAX_EXITS]);
+
+/* The first emulated instruction in a straight line from a return address, which is untrusted. */
+int flow_find_after_call(const struct elf_file *elf, uint64_t address, struct flow_point *ret);

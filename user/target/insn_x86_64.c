@@ -1,0 +1,123 @@
+/*
+ * x86-64. The kernel emulates relative jumps, relative calls and `push reg` under a probe
+ * (arch/x86/kernel/uprobes.c). Anything else, `ret` and `endbr64` included, is single-stepped,
+ * which in a virtual machine costs over ten times as much.
+ */
+#include <capstone/capstone.h>
+#include <string.h>
+
+#include "target/insn.h"
+
+/* Without Capstone's details, which would double the time: the bytes tell the rest. */
+static const cs_insn *disassemble(const uint8_t *code, size_t size, uint64_t address)
+{
+	static csh handle;
+	static cs_insn *decoded;
+
+	if (!decoded && cs_open(CS_ARCH_X86, CS_MODE_64, &handle) == CS_ERR_OK)
+		decoded = cs_malloc(handle);
+	return decoded && cs_disasm_iter(handle, &code, &size, &address, decoded) ? decoded : NULL;
+}
+
+static bool is_rex(uint8_t byte)
+{
+	return (byte & 0xf0) == 0x40;
+}
+
+static bool is_prefix(uint8_t byte)
+{
+	return is_rex(byte) || byte == 0x2e || byte == 0x3e || byte == 0x66 || byte == 0x67 ||
+	       byte == 0xf2 || byte == 0xf3;
+}
+
+/* A relative branch ends in a signed displacement of `width` bytes. */
+static void set_relative(struct insn *insn, const uint8_t *code, enum insn_flow flow, size_t width)
+{
+	int32_t displacement = code[insn->size - 1] - (code[insn->size - 1] & 0x80 ? 0x100 : 0);
+
+	if (width == 4 && insn->size < 5) { /* 16-bit form */
+		insn->flow = FLOW_UNKNOWN;
+		return;
+	}
+	if (width == 4)
+		memcpy(&displacement, code + insn->size - 4, 4);
+	insn->flow = flow;
+	insn->target = insn->address + insn->size + (uint64_t)(int64_t)displacement;
+	/* Prefixed ones, such as the padded call of __tls_get_addr, are refused or stepped. */
+	insn->emulated = !is_prefix(code[0]);
+}
+
+static bool classify_relative(struct insn *insn, const uint8_t *code)
+{
+	size_t at = 0;
+
+	while (at + 1 < insn->size && is_prefix(code[at]))
+		at++;
+
+	uint8_t opcode = code[at];
+
+	if (opcode == 0xe8) {
+		set_relative(insn, code, FLOW_CALL, 4);
+	} else if (opcode == 0xe9 || opcode == 0xeb) {
+		set_relative(insn, code, FLOW_JUMP, opcode == 0xe9 ? 4 : 1);
+	} else if ((opcode & 0xf0) == 0x70) {
+		set_relative(insn, code, FLOW_BRANCH, 1);
+	} else if (opcode == 0x0f && at + 1 < insn->size && (code[at + 1] & 0xf0) == 0x80) {
+		set_relative(insn, code, FLOW_BRANCH, 4);
+	} else if ((opcode & 0xfc) == 0xe0) { /* loop, jrcxz */
+		set_relative(insn, code, FLOW_BRANCH, 1);
+		insn->emulated = false;
+	} else {
+		return false;
+	}
+	return true;
+}
+
+static bool is_push_register(const uint8_t *code, size_t size)
+{
+	return (code[size - 1] & 0xf8) == 0x50 && (size == 1 || (size == 2 && code[0] == 0x41));
+}
+
+bool insn_decode_x86_64(const uint8_t *code, size_t size, uint64_t address, struct insn *ret)
+{
+	const cs_insn *decoded = disassemble(code, size, address);
+
+	if (!decoded)
+		return false;
+	*ret = (struct insn){.address = address, .size = (uint8_t)decoded->size};
+	if (classify_relative(ret, code))
+		return true;
+
+	switch (decoded->id) {
+	case X86_INS_RET:
+		ret->flow = FLOW_RETURN;
+		break;
+	case X86_INS_CALL:
+		ret->flow = FLOW_CALL;
+		break;
+	case X86_INS_JMP:
+	case X86_INS_LJMP:
+	case X86_INS_RETF:
+	case X86_INS_RETFQ:
+		ret->flow = FLOW_UNKNOWN;
+		break;
+	case X86_INS_UD2:
+	case X86_INS_INT3:
+	case X86_INS_HLT:
+		ret->flow = FLOW_TRAP;
+		break;
+	case X86_INS_PUSH:
+		ret->emulated = is_push_register(code, ret->size);
+		break;
+	case X86_INS_ENDBR64:
+	case X86_INS_NOP:
+	case X86_INS_CMP:
+	case X86_INS_TEST:
+		ret->stack_known = ret->keeps_arguments = true;
+		break;
+	default:
+		break;
+	}
+	ret->reads_canary = code[0] == 0x64 && strstr(decoded->op_str, "fs:[0x28]");
+	return true;
+}

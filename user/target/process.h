@@ -1,0 +1,63 @@
+/* A running process, held by descriptors so that a reused pid is never mistaken for it. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/vec.h"
+
+#define LIBTORCH "libtorch_cpu.so"
+#define CXX_RUNTIME "libstdc++.so"
+#define GPU_DRIVER "libcuda.so"
+
+struct process {
+	pid_t pid;
+	int pidfd;
+	int dir;    /* /proc/PID */
+	int memory; /* /proc/PID/mem, once process_open_library() has succeeded */
+	char name[16];
+};
+
+struct code_mapping {
+	uint64_t start, end, offset;
+};
+
+/* The very file that a process has mapped, even if it was since deleted or replaced. */
+struct library {
+	int fd;
+	char *path; /* as the process knows it; for messages only */
+	VEC(struct code_mapping) code;
+};
+
+struct thread_name {
+	uint32_t tid;
+	char name[16];
+};
+
+typedef VEC(struct thread_name) thread_names;
+typedef VEC(pid_t) pid_list;
+
+/* -ESRCH if there is no such process. Reports nothing; process_report() does. */
+int process_open(struct process *process, pid_t pid);
+void process_close(struct process *process);
+int process_report(pid_t pid, int error);
+
+bool process_has_ended(const struct process *process);
+int process_read(const struct process *process, uint64_t address, void *data, size_t size);
+
+/* The variable as it was at the process's start, or NULL. The caller frees it. */
+char *process_getenv(const struct process *process, const char *variable);
+
+/* Each appends. */
+void process_list_threads(const struct process *process, thread_names *threads);
+void process_list_children(const struct process *process, pid_list *children);
+
+/* 1 if it has mapped code from a file whose name starts so, 0 if not, or a negative errno. */
+int process_has_library(const struct process *process, const char *name);
+
+/* -ENOENT if it has not. Needs root. Reports nothing. */
+int process_open_library(struct process *process, const char *name, struct library *ret);
+void library_close(struct library *library);
+
+/* Between the file and the process's memory; 0 for what is not mapped as code. */
+uint64_t library_address_of(const struct library *library, uint64_t offset);
+uint64_t library_offset_of(const struct library *library, uint64_t address);

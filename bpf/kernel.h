@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The few kernel types that the programs use. CO-RE finds the fields in the running kernel. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define RELOCATED __attribute__((preserve_access_index))
+
+struct ns_common {
+	unsigned int inum;
+} RELOCATED;
+
+struct pid_namespace {
+	struct ns_common ns;
+} RELOCATED;
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+} RELOCATED;
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+} RELOCATED;
+
+struct task_struct {
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+} RELOCATED;
+
+#if defined(__TARGET_ARCH_x86)
+#include "registers_x86_64.h"
+#elif defined(__TARGET_ARCH_arm64)
+#include "registers_arm64.h"
+#else
+#error "profbpf supports x86-64 and arm64"
+#endif

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * The probes that stay in place between windows: labels, backward, a DataLoader's seed and C++
+ * handlers. One program serves them all, so that few links need opening and closing.
+ *
+ * A label is known by the address of its object, which does not exist yet where its name is at
+ * hand. So the entry only takes a note, and the record is written by whichever of the
+ * constructor and the entry's late site the thread comes to first (user/capture/label_exit.h).
+ */
+#include "ring.h"
+
+#define SHORT_LABEL_BYTES 96
+#define OLD_STRING_LENGTH_OFFSET (-24)
+#define LARGEST_FRAME 4096
+
+struct entering_label {
+	__u64 name;	   /* a std::string */
+	__u64 result_slot; /* where the pointer to the object will be */
+	__u32 old_abi;
+	__u32 announced;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 4096);
+	__type(key, __u64);
+	__type(value, struct entering_label);
+} entering SEC(".maps");
+
+struct marker_site marker_sites[MAX_MARKER_SITES];
+
+static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
+{
+	struct rec_marker *record = bpf_ringbuf_reserve(&ring, size, 0);
+
+	if (!record) {
+		__sync_fetch_and_add(&counters.lost_markers, 1);
+		__sync_fetch_and_add(&counters.lost, 1);
+		return NULL;
+	}
+	*record = (struct rec_marker){
+		.lost = counters.lost,
+		.lost_markers = counters.lost_markers,
+		.role = role,
+	};
+	fill_header(&record->header, size, kind);
+	return record;
+}
+
+static void emit(__u16 kind, __u32 role, __u64 sp, __u64 object, __u64 caller)
+{
+	struct rec_marker *record = reserve(sizeof(*record), kind, role);
+
+	if (!record)
+		return;
+	record->sp = sp;
+	record->object = object;
+	record->caller = caller;
+	submit(record);
+}
+
+/* BPF cannot fault a page in, so any read may fail. Each failure is reported. */
+static bool read_word(__u64 *word, __u64 address)
+{
+	if (!bpf_probe_read_user(word, sizeof(*word), (const void *)address))
+		return true;
+	emit(REC_FAILED_READ, 0, 0, 0, 0);
+	return false;
+}
+
+static __always_inline void emit_label(__u32 role, __u64 object, __u64 text, __u64 length,
+				       __u16 room)
+{
+	struct rec_label *record = reserve(sizeof(struct rec_marker) + room, REC_LABEL, role);
+
+	if (!record)
+		return;
+	record->marker.object = object;
+	record->marker.name_length = length < LABEL_UNREADABLE ? length : LABEL_UNREADABLE - 1;
+
+	__u64 size = length;
+
+	asm volatile("" : "+r"(size)); /* or the compiler checks one copy and passes another */
+	if (size > room)
+		size = room;
+
+	bool failed = !text || bpf_probe_read_user(record->name, size, (const void *)text);
+
+	if (failed)
+		record->marker.name_length = LABEL_UNREADABLE;
+	submit(record);
+	if (failed && text)
+		emit(REC_FAILED_READ, 0, 0, 0, 0);
+}
+
+static void announce(struct entering_label *label, __u32 role, __u64 object)
+{
+	__u64 text = 0, length = 0;
+
+	label->announced = true;
+	if (!read_word(&text, label->name) ||
+	    !read_word(&length, label->old_abi ? text + OLD_STRING_LENGTH_OFFSET : label->name + 8))
+		text = 0;
+	if (length <= SHORT_LABEL_BYTES)
+		emit_label(role, object, text, length, SHORT_LABEL_BYTES);
+	else
+		emit_label(role, object, text, length, LABEL_MAX_BYTES);
+}
+
+static void on_label_enter(const struct registers *regs, __u64 thread, bool old_abi)
+{
+	struct entering_label label = {
+		.name = FIRST_ARGUMENT_AFTER_SLOT(regs),
+		.result_slot = RESULT_SLOT(regs),
+		.old_abi = old_abi,
+	};
+
+	if (bpf_map_update_elem(&entering, &thread, &label, BPF_ANY)) {
+		__sync_fetch_and_add(&counters.lost_markers, 1);
+		__sync_fetch_and_add(&counters.lost, 1);
+	}
+}
+
+static void on_label_construct(__u64 thread, __u64 object)
+{
+	struct entering_label *label = bpf_map_lookup_elem(&entering, &thread);
+
+	if (label && !label->announced)
+		announce(label, SITE_LABEL_CONSTRUCT, object);
+}
+
+static void on_label_held(__u64 thread)
+{
+	struct entering_label *label = bpf_map_lookup_elem(&entering, &thread);
+	__u64 object;
+
+	if (!label)
+		return;
+	if (read_word(&object, label->result_slot)) {
+		if (label->announced)
+			emit(REC_MARKER, SITE_LABEL_HELD, 0, object, 0);
+		else
+			announce(label, SITE_LABEL_HELD, object);
+	}
+	bpf_map_delete_elem(&entering, &thread);
+}
+
+/* The pointer is on its way to its destructor: by value, or by its address in this frame. */
+static void on_label_release(__u64 sp, __u64 argument)
+{
+	__u64 object = argument;
+
+	if (argument - sp >= LARGEST_FRAME || read_word(&object, argument))
+		emit(REC_MARKER, SITE_LABEL_RELEASE, sp, object, 0);
+}
+
+static __always_inline const struct marker_site *site_at(__u64 address)
+{
+	for (int i = 0; i < MAX_MARKER_SITES; i++) {
+		if (marker_sites[i].address == address)
+			return &marker_sites[i];
+	}
+	return NULL;
+}
+
+SEC("uprobe")
+int on_marker(struct registers *regs)
+{
+	const struct marker_site *site = site_at(PROBE_ADDRESS(regs));
+
+	if (!site)
+		return 0;
+
+	__u64 thread = bpf_get_current_pid_tgid(), sp = STACK_POINTER(regs) + site->stack_used;
+	__u32 role = site->role;
+
+	switch (role) {
+	case SITE_LABEL_ENTER:
+	case SITE_LABEL_ENTER_OLD_ABI:
+		on_label_enter(regs, thread, role == SITE_LABEL_ENTER_OLD_ABI);
+		break;
+	case SITE_LABEL_CONSTRUCT:
+		on_label_construct(thread, FIRST_ARGUMENT(regs));
+		break;
+	case SITE_LABEL_HELD:
+		on_label_held(thread);
+		break;
+	case SITE_LABEL_END:
+		emit(REC_MARKER, role, sp, FIRST_ARGUMENT(regs), return_address(regs, sp));
+		break;
+	case SITE_LABEL_RELEASE:
+		on_label_release(sp, FIRST_ARGUMENT(regs));
+		break;
+	default:
+		emit(REC_MARKER, role, sp, 0, 0);
+	}
+	return 0;
+}

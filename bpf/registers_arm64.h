@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A uprobe's registers under the arm64 calling convention. The layout is kernel ABI. */
+#pragma once
+
+struct registers {
+	__u64 x[31], sp, pc, pstate;
+};
+
+#define PROBE_ADDRESS(regs) ((regs)->pc)
+#define STACK_POINTER(regs) ((regs)->sp)
+#define FIRST_ARGUMENT(regs) ((regs)->x[0])
+
+/* A function that returns an object gets a place for it in a register of its own. */
+#define RESULT_SLOT(regs) ((regs)->x[8])
+#define FIRST_ARGUMENT_AFTER_SLOT(regs) ((regs)->x[0])
+
+/* Without the signature that pointer authentication may have put in the top bits. */
+static __always_inline __u64 return_address(const struct registers *regs, __u64 entry_sp)
+{
+	(void)entry_sp;
+	return regs->x[30] & ((1ULL << 48) - 1);
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A uprobe's registers under the System V calling convention. The layout is kernel ABI. */
+#pragma once
+
+struct registers {
+	__u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
+	__u64 orig_ax, ip, cs, flags, sp, ss;
+};
+
+#define PROBE_ADDRESS(regs) ((regs)->ip)
+#define STACK_POINTER(regs) ((regs)->sp)
+#define FIRST_ARGUMENT(regs) ((regs)->di)
+
+/* A function that returns an object gets a place for it ahead of its arguments. */
+#define RESULT_SLOT(regs) ((regs)->di)
+#define FIRST_ARGUMENT_AFTER_SLOT(regs) ((regs)->si)
+
+/* 0 if it cannot be read. */
+static __always_inline __u64 return_address(const struct registers *regs, __u64 entry_sp)
+{
+	__u64 address;
+
+	(void)regs;
+	bpf_probe_read_user(&address, sizeof(address), (const void *)entry_sp);
+	return address;
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The ring, and the state in process.bpf.c, which all programs share. */
+#pragma once
+
+#include "kernel.h"
+#include "records.h"
+
+/* Weak, so that linking the programs leaves one. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, RING_BYTES);
+} ring __weak SEC(".maps");
+
+extern struct probe_counters counters;
+
+/* profbpf's own pid namespace, in which ids are reported; 0 for the initial one. */
+extern const volatile __u32 pid_namespace;
+
+#define MAX_PID_NAMESPACE_DEPTH 32
+
+static __always_inline __u32 id_in_namespace(struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	unsigned int level = BPF_CORE_READ(pid, level);
+	char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
+
+	for (unsigned int i = 0; i <= level && i <= MAX_PID_NAMESPACE_DEPTH; i++) {
+		struct upid *id =
+			(struct upid *)(numbers + (__u64)i * bpf_core_type_size(struct upid));
+
+		if (BPF_CORE_READ(id, ns, ns.inum) == pid_namespace)
+			return (__u32)BPF_CORE_READ(id, nr);
+	}
+	return 0;
+}
+
+static __always_inline void fill_header(struct rec_header *header, __u16 size, __u16 kind)
+{
+	header->size = size;
+	header->kind = kind;
+	header->tid = pid_namespace ? id_in_namespace((void *)bpf_get_current_task())
+				    : (__u32)bpf_get_current_pid_tgid();
+	header->time_ns = bpf_ktime_get_ns();
+}
+
+/* Waking the loader would cost the trainer an interrupt. The loader looks on a timer instead. */
+static __always_inline void submit(void *record)
+{
+	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+}

@@ -1,0 +1,276 @@
+#include "capture/capture.h"
+
+#include <inttypes.h>
+#include <sys/eventfd.h>
+
+#include "base/log.h"
+#include "capture/probes.h"
+#include "capture/progress.h"
+#include "capture/recorder.h"
+
+struct capture {
+	struct process process;
+	struct probes probes;
+	struct recorder recorder;
+	struct steps *steps;
+	struct windows windows;
+	struct progress progress;
+
+	struct probe_state operator_probes;
+	long rank, world_size;
+	bool uses_gpu, stopped;
+	uint64_t started_ns;
+};
+
+static void on_boundary(void *context, struct moment at)
+{
+	windows_boundary(&((struct capture *)context)->windows, at);
+}
+
+static void on_restart(void *context)
+{
+	windows_restart(&((struct capture *)context)->windows);
+}
+
+static void on_step(void *context, uint64_t number, enum step_action action)
+{
+	progress_step(&((struct capture *)context)->progress, number, action);
+}
+
+static void on_window_closed(void *context, struct recording *recording)
+{
+	struct capture *capture = context;
+
+	open_spans_snapshot(&capture->recorder.spans, recording);
+	recording->spool_end = spool_offset(&capture->recorder.spool);
+	recording->wall_offset_ns = (int64_t)(clock_wall_ns() - clock_now_ns());
+}
+
+static long count_from_environment(const struct process *process, const char *variable)
+{
+	cleanup_free char *text = process_getenv(process, variable);
+	char *end = NULL;
+	long value = text ? strtol(text, &end, 10) : -1;
+
+	return end != text && end && !*end && value >= 0 && value <= INT32_MAX ? value : -1;
+}
+
+int capture_start(struct process *process, const struct capture_options *options,
+		  struct capture **ret)
+{
+	struct capture *capture = xcalloc(1, sizeof(*capture));
+
+	capture->started_ns = clock_now_ns();
+	capture->process = *process;
+	*process = (struct process){.pidfd = -1, .dir = -1, .memory = -1};
+	process = &capture->process;
+
+	capture->rank = count_from_environment(process, "RANK");
+	capture->world_size = count_from_environment(process, "WORLD_SIZE");
+	capture->uses_gpu = process_has_library(process, GPU_DRIVER) > 0;
+	capture->operator_probes = *probe_set_state(NULL);
+	capture->steps = steps_create(options->step,
+				      (struct steps_listener){on_boundary, on_restart, capture});
+	windows_init(&capture->windows, &options->windows, &capture->operator_probes,
+		     (struct windows_listener){on_step, on_window_closed, capture});
+	capture->progress = (struct progress){
+		.pid = process->pid, .steps = capture->steps, .windows = &capture->windows};
+	capture->recorder.spool.fd = -1;
+
+	int error = probes_init(&capture->probes, process, options->method, options->wake,
+				recorder_handle, &capture->recorder);
+
+	if (!error)
+		error = recorder_init(&capture->recorder, capture->steps);
+	if (error)
+		capture_destroy(&capture);
+	*ret = capture;
+	return error;
+}
+
+void capture_destroy(struct capture **capture)
+{
+	if (!*capture)
+		return;
+	probes_deinit(&(*capture)->probes);
+	recorder_deinit(&(*capture)->recorder);
+	windows_deinit(&(*capture)->windows);
+	steps_destroy(&(*capture)->steps);
+	process_close(&(*capture)->process);
+	free(*capture);
+	*capture = NULL;
+}
+
+static struct moment drain(struct capture *capture)
+{
+	struct programs *programs = capture->probes.programs;
+	uint64_t now_ns = clock_now_ns();
+	struct probe_counters before = programs_counters(programs);
+
+	programs_drain(programs, now_ns);
+	recorder_note_losses(&capture->recorder, before.lost, before.lost_markers, now_ns);
+	return (struct moment){now_ns, spool_offset(&capture->recorder.spool)};
+}
+
+/* `gone`: the trainer did nothing after its last record, so the window ends there. */
+static void stop(struct capture *capture, const char *reason, bool gone)
+{
+	if (capture->stopped)
+		return;
+
+	struct moment at = drain(capture);
+	const struct windows *windows = &capture->windows;
+
+	capture->stopped = true;
+	if (gone)
+		at.time_ns = capture->recorder.latest_ns;
+	steps_flush(capture->steps);
+	if (!windows->done && !windows->open)
+		log_message(windows->cycle ? LOG_INFO : LOG_ERROR, "pid %d: %s before %s",
+			    capture->process.pid, reason,
+			    windows->cycle ? "the next window"
+					   : "the first active step, so there is no trace");
+	windows_cut(&capture->windows, at, reason);
+	probes_leave(&capture->probes);
+}
+
+void capture_stop(struct capture *capture, const char *reason)
+{
+	stop(capture, reason, false);
+}
+
+/*
+ * Where steps are so quick that the first window would come before its probes, attaching includes
+ * placing them, and steps count from then. That keeps the schedule's numbers.
+ */
+static void begin_counting(struct capture *capture, bool want_operators)
+{
+	if (want_operators && capture->operator_probes.complete_since_ns == NEVER)
+		return;
+
+	uint64_t now_ns = clock_now_ns();
+
+	windows_start(&capture->windows, now_ns);
+	log_info("pid %d: attached to %s in %" PRIu64 " ms", capture->process.pid,
+		 capture->process.name, (now_ns - capture->started_ns) / NS_PER_MS);
+}
+
+static void poll_probes(struct capture *capture, uint64_t now_ns)
+{
+	struct probes *probes = &capture->probes;
+	struct recorder *recorder = &capture->recorder;
+	bool ready = probes_ready(probes);
+	bool want_operators =
+		ready && windows_want_operators(&capture->windows, now_ns, recorder->operator_hits);
+	int error = probes_poll(probes, &recorder->label_exit, want_operators);
+
+	if (!recorder->sites.count)
+		recorder_set_operators(recorder, &probes->found[QUERY_OPERATORS], &probes->torch);
+	capture->operator_probes = *probe_set_state(probes->sets[GROUP_OPERATORS]);
+	recorder->operators_since_ns = capture->operator_probes.complete_since_ns;
+	recorder->markers_since_ns =
+		probe_set_state(probes->sets[GROUP_MARKERS])->complete_since_ns;
+
+	if (error) {
+		windows_cut(&capture->windows, drain(capture), "probing failed");
+		stop(capture, "probing failed", false);
+	} else if (ready && !capture->stopped && capture->windows.origin_ns == NEVER) {
+		begin_counting(capture, want_operators);
+	} else if (!ready && !capture->stopped && probes_ready(probes)) {
+		eventfd_write(probes->wake, 1);
+	}
+}
+
+void capture_poll(struct capture *capture)
+{
+	struct windows *windows = &capture->windows;
+
+	if (process_has_ended(&capture->process))
+		stop(capture, "the trainer exited", true);
+	else if (programs_counters(capture->probes.programs).execs)
+		stop(capture, "the trainer replaced itself with another program", true);
+	else if (capture->recorder.spool.error)
+		stop(capture, "the scratch directory (TMPDIR) could not take more", false);
+
+	if (!capture->stopped) {
+		struct moment now = drain(capture);
+
+		windows_tick(windows, now);
+		progress_tick(&capture->progress, now.time_ns);
+		if (windows->done && !windows->queue.count)
+			stop(capture, "done", false);
+	}
+	poll_probes(capture, clock_now_ns());
+}
+
+/* Ends the recording where the spool does. */
+static void cut_to_spool(struct recording *recording, const struct spool *spool)
+{
+	uint64_t end_ns = max_u64(recording->begin.time_ns,
+				  min_u64(recording->end.time_ns, spool->stored_until_ns));
+
+	recording->partial = "the scratch directory (TMPDIR) could not take more";
+	recording->spool_end = spool->stored;
+	recording->end.time_ns = end_ns;
+	while (recording->steps.count && vec_last(&recording->steps)->begin_ns >= end_ns)
+		recording->steps.count--;
+	if (recording->steps.count && vec_last(&recording->steps)->end_ns > end_ns) {
+		vec_last(&recording->steps)->end_ns = end_ns;
+		vec_last(&recording->steps)->whole = false;
+	}
+}
+
+static void describe(struct capture *capture, struct recording *recording)
+{
+	const char *rule = steps_rule(capture->steps);
+	messages *limits = &recording->not_measured;
+
+	recording->spool = capture->recorder.spool.fd;
+	recording->operators = &capture->probes.found[QUERY_OPERATORS].operators;
+	recording->pid = capture->process.pid;
+	memcpy(recording->process_name, capture->process.name, sizeof(recording->process_name));
+	process_list_threads(&capture->process, &recording->threads);
+	recording->loop_tid = steps_loop_thread(capture->steps);
+	recording->rank = capture->rank;
+	recording->world_size = capture->world_size;
+	recording->step_rule = xstrdup(rule ? rule : "none: no step markers were seen");
+
+	if (capture->windows.fell_back)
+		vec_push(&recording->warnings,
+			 xstrdup("no step came within --step-timeout, so this is a time window"));
+	capture->uses_gpu =
+		capture->uses_gpu || process_has_library(&capture->process, GPU_DRIVER) > 0;
+	vec_push(limits,
+		 xstrdup(capture->uses_gpu ? "GPU timeline: profbpf records the host's side only"
+					   : "GPU timeline: the process uses no GPU"));
+	vec_push(limits, xstrdup("custom operators, autograd nodes and calls through torch.ops or "
+				 "TorchScript: only the aten:: operators that they call are seen"));
+	sites_describe_limits(capture->probes.found, limits);
+}
+
+struct recording *capture_take(struct capture *capture)
+{
+	struct spool *spool = &capture->recorder.spool;
+	struct recording *recording = windows_take(&capture->windows, clock_now_ns(),
+						   steps_settled(capture->steps), capture->stopped);
+
+	if (!recording)
+		return NULL;
+	steps_freeze(capture->steps);
+	spool_flush(spool);
+	if (spool->error && recording->spool_end >= spool->stored)
+		cut_to_spool(recording, spool);
+	describe(capture, recording);
+	return recording;
+}
+
+void capture_give_back(struct capture *capture, struct recording **recording)
+{
+	spool_release(&capture->recorder.spool, (*recording)->end.spool_offset);
+	recording_free(recording);
+}
+
+bool capture_is_over(const struct capture *capture)
+{
+	return capture->stopped && !capture->windows.queue.count && probes_gone(&capture->probes);
+}

@@ -1,0 +1,37 @@
+/*
+ * Profiles one process. Nothing here blocks, so one loop can drive many captures: poll each at
+ * least every CAPTURE_POLL_MS, and sooner when `wake` is written or a child exits.
+ */
+#pragma once
+
+#include "capture/kernel.h"
+#include "capture/steps.h"
+#include "capture/windows.h"
+
+#define CAPTURE_POLL_MS 10
+
+struct capture_options {
+	struct window_options windows;
+	struct step_choice step;
+	enum uprobe_method method; /* from kernel_choose_uprobes() */
+	int wake;		   /* an eventfd */
+};
+
+struct capture;
+
+/* Takes over the process, also when it fails. Reports a failure. */
+int capture_start(struct process *process, const struct capture_options *options,
+		  struct capture **ret);
+void capture_destroy(struct capture **capture);
+
+void capture_poll(struct capture *capture);
+
+/* Ends it early. A window that is open becomes a partial recording, for `reason`. */
+void capture_stop(struct capture *capture, const char *reason);
+
+/* The next finished recording, or NULL. Give each back, in order, before destroying the capture. */
+struct recording *capture_take(struct capture *capture);
+void capture_give_back(struct capture *capture, struct recording **recording);
+
+/* Whether every recording was taken and every probe is gone. */
+bool capture_is_over(const struct capture *capture);

@@ -1,0 +1,64 @@
+#include "capture/kernel.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "capture/tracefs.h"
+#include "capture/uprobe_multi.h"
+
+#define BTF_PATH "/sys/kernel/btf/vmlinux"
+#define UPROBE_PATH "/sys/bus/event_source/devices/uprobe"
+
+int kernel_require_root(void)
+{
+	if (geteuid() != 0)
+		return log_error(-EPERM, "probing a process needs root; run profbpf with sudo");
+	return 0;
+}
+
+int kernel_require_btf(void)
+{
+	if (access(BTF_PATH, F_OK))
+		return log_error(
+			-ENOENT,
+			"this kernel offers no BTF (" BTF_PATH " is missing); use one built "
+			"with CONFIG_DEBUG_INFO_BTF=y, or in a container mount the host's /sys");
+	return 0;
+}
+
+int kernel_require_uprobes(void)
+{
+	if (access(UPROBE_PATH, F_OK))
+		return log_error(-ENOENT, "this kernel offers no uprobes (" UPROBE_PATH " is "
+					  "missing); use one built with CONFIG_UPROBE_EVENTS=y");
+	return 0;
+}
+
+int kernel_choose_uprobes(enum uprobe_method *method)
+{
+	if (*method != UPROBES_TRACEFS) {
+		int works = uprobe_multi_works();
+
+		if (works < 0)
+			return log_error(
+				works,
+				"the kernel refuses BPF programs: %s; a container needs "
+				"--privileged, and kernel lockdown must not be 'confidentiality'",
+				strerror(-works));
+		if (!works && *method == UPROBES_MULTI)
+			return log_error(-EOPNOTSUPP,
+					 "this kernel has no usable uprobe_multi; leave "
+					 "out --uprobes");
+		*method = works ? UPROBES_MULTI : UPROBES_TRACEFS;
+	}
+
+	int error = tracefs_remove_stale_events();
+
+	if (error && *method == UPROBES_TRACEFS)
+		return log_error(error,
+				 "cannot use tracefs: %s; mount it with 'mount -t tracefs none "
+				 "/sys/kernel/tracing'",
+				 strerror(-error));
+	return 0;
+}

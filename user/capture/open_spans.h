@@ -1,0 +1,46 @@
+/*
+ * The labels and backward passes that are under way. Their beginnings and ends go to the step
+ * finder as they come; the spool gets each as one record when it ends, so that a span which began
+ * before the window still has its name and its true beginning.
+ */
+#pragma once
+
+#include "capture/spool.h"
+#include "capture/steps.h"
+
+struct open_span {
+	uint64_t key; /* a label's object, or the stack pointer at backward's entry */
+	uint64_t begin_ns;
+	char *name; /* NULL for backward */
+	uint32_t tid;
+	uint16_t name_length;
+	uint8_t kind;
+};
+
+struct open_spans {
+	struct steps *steps;
+	struct spool *spool;
+	bool spooling;
+	uint64_t abandoned_ns;
+	VEC(struct open_span) list; /* oldest first */
+};
+
+void open_spans_deinit(struct open_spans *spans);
+
+/* Whether two addresses can only be in the same label's object. */
+bool label_objects_match(uint64_t a, uint64_t b);
+
+void open_spans_begin_label(struct open_spans *spans, const struct rec_label *label);
+bool open_spans_has_label(const struct open_spans *spans, uint64_t object);
+
+/* Returns false if no such label is open. It may end on another thread than it began on. */
+bool open_spans_end_label(struct open_spans *spans, const struct rec_marker *marker);
+
+/* For the roles of backward, the seed and a C++ handler. */
+void open_spans_follow(struct open_spans *spans, const struct rec_marker *marker);
+
+/* Markers were lost between the two times, so no later end can be matched with what is open. */
+void open_spans_abandon(struct open_spans *spans, uint64_t last_good_ns, uint64_t now_ns);
+
+/* Spools what is open, for this window alone. */
+void open_spans_snapshot(const struct open_spans *spans, const struct recording *recording);

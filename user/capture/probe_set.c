@@ -1,0 +1,261 @@
+#include "capture/probe_set.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "capture/tracefs.h"
+#include "capture/uprobe_multi.h"
+
+#if defined(__x86_64__)
+static const uint8_t BREAKPOINT[] = {0xcc};
+#elif defined(__aarch64__)
+static const uint8_t BREAKPOINT[] = {0xa0, 0x00, 0x20, 0xd4};
+#endif
+
+#define SITES_READ_BACK 16
+#define ERROR_NOT_IN_MEMORY (-ESTALE)
+
+enum change {
+	CHANGE_NONE,
+	CHANGE_PLACE,
+	CHANGE_SWEEP,
+	CHANGE_REMOVE,
+};
+
+static const char *const CHANGE_WORDS[][2] = {
+	[CHANGE_PLACE] = {"placing", "placed"},
+	[CHANGE_SWEEP] = {"sweeping", "swept from children"},
+	[CHANGE_REMOVE] = {"removing", "removed"},
+};
+
+struct probe_set {
+	struct probe_set_options options;
+	uint64_t *offsets;
+	struct probe_state state;
+	bool wanted, placed, sweep_wanted, failed;
+
+	/* The thread's own while `change` is set. */
+	enum change change;
+	pthread_t thread;
+	atomic_bool done;
+	int link;
+	struct tracefs_event *event;
+	int error;
+	uint64_t began_ns, ended_ns;
+};
+
+static const struct probe_state UNTOUCHED = {.complete_since_ns = NEVER, .first_placed_ns = NEVER};
+
+static int open_link(const struct probe_set *set)
+{
+	const struct probe_set_options *options = &set->options;
+
+	return uprobe_multi_attach(options->program, options->library->fd, options->process->pid,
+				   set->offsets, options->count);
+}
+
+static void remove_probes(struct probe_set *set)
+{
+	fd_close(&set->link);
+	tracefs_detach(&set->event);
+}
+
+/* After an overlayfs copy-up, for one, attaching succeeds and changes another file's pages. */
+static bool reads_back(const struct probe_set *set)
+{
+	const struct probe_set_options *options = &set->options;
+
+	for (size_t i = 0; i < options->count; i += options->count / SITES_READ_BACK + 1) {
+		uint8_t found[sizeof(BREAKPOINT)];
+
+		if (process_read(options->process,
+				 library_address_of(options->library, set->offsets[i]), found,
+				 sizeof(found)) ||
+		    memcmp(found, BREAKPOINT, sizeof(found)) != 0)
+			return false;
+	}
+	return true;
+}
+
+static int place_probes(struct probe_set *set)
+{
+	const struct probe_set_options *options = &set->options;
+	int error;
+
+	if (options->method == UPROBES_MULTI) {
+		set->link = open_link(set);
+		error = set->link < 0 ? set->link : 0;
+	} else {
+		error = tracefs_attach(options->program, options->library->fd,
+				       options->process->pid, set->offsets, options->count,
+				       &set->event);
+	}
+	if (!error && !reads_back(set))
+		error = ERROR_NOT_IN_MEMORY;
+	if (error)
+		remove_probes(set);
+	return error;
+}
+
+/* Closing a link makes the kernel clear each site wherever no remaining link wants it. */
+static void sweep_children(const struct probe_set *set)
+{
+	int link = open_link(set);
+
+	fd_close(&link);
+}
+
+static void *run_change(void *context)
+{
+	struct probe_set *set = context;
+
+	if (set->change == CHANGE_PLACE)
+		set->error = place_probes(set);
+	else if (set->change == CHANGE_SWEEP)
+		sweep_children(set);
+	else
+		remove_probes(set);
+	set->ended_ns = clock_now_ns();
+	set->done = true;
+	eventfd_write(set->options.wake, 1);
+	return NULL;
+}
+
+struct probe_set *probe_set_create(const struct probe_set_options *options)
+{
+	struct probe_set *set = xcalloc(1, sizeof(*set));
+
+	set->options = *options;
+	set->offsets = xcalloc(options->count, sizeof(*set->offsets));
+	memcpy(set->offsets, options->offsets, options->count * sizeof(*set->offsets));
+	set->state = UNTOUCHED;
+	set->link = -1;
+	return set;
+}
+
+void probe_set_destroy(struct probe_set **set)
+{
+	if (!*set)
+		return;
+	if ((*set)->change != CHANGE_NONE)
+		pthread_join((*set)->thread, NULL);
+	remove_probes(*set);
+	free((*set)->offsets);
+	free(*set);
+	*set = NULL;
+}
+
+void probe_set_want(struct probe_set *set, bool placed)
+{
+	if (set)
+		set->wanted = placed && !set->failed;
+}
+
+bool probe_set_is_gone(const struct probe_set *set)
+{
+	return !set || (!set->placed && set->change == CHANGE_NONE);
+}
+
+const struct probe_state *probe_set_state(const struct probe_set *set)
+{
+	return set ? &set->state : &UNTOUCHED;
+}
+
+void probe_set_sweep(struct probe_set *set)
+{
+	/* Under tracefs a child drops each breakpoint by itself, at its first hit. */
+	if (!probe_set_is_gone(set) && set->options.method == UPROBES_MULTI)
+		set->sweep_wanted = true;
+}
+
+static int report_failure(const struct probe_set *set)
+{
+	const struct process *process = set->options.process;
+	uint8_t byte;
+
+	/* Its memory goes before the process does. Its end is no fault, and is told elsewhere. */
+	if (process_read(process, library_address_of(set->options.library, set->offsets[0]), &byte,
+			 1))
+		return 0;
+	if (set->error == ERROR_NOT_IN_MEMORY)
+		return log_error(
+			set->error,
+			"probes on %s did not reach pid %d, as happens when a container writes "
+			"to the file after loading it; restart the trainer to profile it",
+			set->options.library->path, process->pid);
+	return log_error(set->error,
+			 "cannot place probes on %s in pid %d: %s; try 'profbpf doctor'",
+			 set->options.library->path, process->pid, strerror(-set->error));
+}
+
+static int finish_change(struct probe_set *set)
+{
+	enum change change = set->change;
+	uint64_t now_ns = clock_now_ns();
+
+	pthread_join(set->thread, NULL);
+	set->change = CHANGE_NONE;
+	log_debug("pid %d: %s probes %s in %.1f ms", set->options.process->pid, set->options.name,
+		  set->error ? "failed" : CHANGE_WORDS[change][1],
+		  (double)(set->ended_ns - set->began_ns) / (double)NS_PER_MS);
+	if (change == CHANGE_SWEEP)
+		return 0;
+	set->placed = change == CHANGE_PLACE && !set->error;
+	if (set->placed) {
+		/* Not `ended_ns`: the caller has been ignoring hits up to this moment. */
+		set->state.complete_since_ns = now_ns;
+		set->state.placing_took_ns = set->ended_ns - set->began_ns;
+		return 0;
+	}
+	set->state.last_removed_ns = set->ended_ns;
+	set->state.removing_took_ns = set->ended_ns - set->began_ns;
+	if (!set->error)
+		return 0;
+	set->failed = true;
+	set->wanted = false;
+	return report_failure(set);
+}
+
+static int start_change(struct probe_set *set, enum change change)
+{
+	log_debug("pid %d: %s probes: %s", set->options.process->pid, set->options.name,
+		  CHANGE_WORDS[change][0]);
+	set->change = change;
+	set->done = false;
+	set->sweep_wanted = false;
+	set->began_ns = clock_now_ns();
+
+	int error = pthread_create(&set->thread, NULL, run_change, set);
+
+	if (error) {
+		set->change = CHANGE_NONE;
+		set->failed = true;
+		set->wanted = set->placed = false;
+		set->state.complete_since_ns = NEVER;
+		remove_probes(set);
+		return log_error(-error, "cannot start a thread: %s", strerror(error));
+	}
+	if (change == CHANGE_REMOVE)
+		set->state.complete_since_ns = NEVER;
+	set->state.first_placed_ns = min_u64(set->state.first_placed_ns, set->began_ns);
+	set->state.last_removed_ns = NEVER;
+	return 0;
+}
+
+int probe_set_poll(struct probe_set *set)
+{
+	if (!set || (set->change != CHANGE_NONE && !set->done))
+		return 0;
+
+	int error = set->change == CHANGE_NONE ? 0 : finish_change(set);
+
+	if (error)
+		return error;
+	if (set->wanted != set->placed)
+		return start_change(set, set->wanted ? CHANGE_PLACE : CHANGE_REMOVE);
+	return set->placed && set->sweep_wanted ? start_change(set, CHANGE_SWEEP) : 0;
+}

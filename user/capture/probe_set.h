@@ -1,0 +1,46 @@
+/*
+ * Probes that are placed and removed together. Either can take the kernel a large part of a
+ * second, in which rings must still be drained, so each change runs in a thread of its own.
+ * The caller says what it wants and polls; only the caller's thread touches the set's state.
+ */
+#pragma once
+
+#include "capture/kernel.h"
+#include "target/process.h"
+
+struct probe_set;
+
+/* What it points to must outlive the set. The offsets are copied. */
+struct probe_set_options {
+	const char *name; /* for --verbose */
+	const struct process *process;
+	const struct library *library;
+	enum uprobe_method method;
+	int program;
+	int wake; /* an eventfd, written when a change is done */
+	const uint64_t *offsets;
+	size_t count;
+};
+
+struct probe_state {
+	uint64_t complete_since_ns; /* NEVER unless every probe is in place and staying */
+	uint64_t first_placed_ns;   /* when placing first began; NEVER before that */
+	uint64_t last_removed_ns;   /* NEVER while any probe may be in place */
+	uint64_t placing_took_ns, removing_took_ns; /* the last time; 0 before that */
+};
+
+struct probe_set *probe_set_create(const struct probe_set_options *options);
+
+/* Waits until the probes are gone. */
+void probe_set_destroy(struct probe_set **set);
+
+/* These accept NULL, as a set that is never placed. */
+void probe_set_want(struct probe_set *set, bool placed);
+bool probe_set_is_gone(const struct probe_set *set);
+const struct probe_state *probe_set_state(const struct probe_set *set);
+
+/* Takes the breakpoints out of the children that the process has forked. */
+void probe_set_sweep(struct probe_set *set);
+
+/* Collects a finished change and starts the next. A failure is reported, and final. */
+int probe_set_poll(struct probe_set *set);

@@ -1,0 +1,40 @@
+/* Turns the ring's records into the spool's records and the step finder's events. */
+#pragma once
+
+#include "capture/label_exit.h"
+#include "capture/open_spans.h"
+#include "target/sites.h"
+
+struct operator_site {
+	uint32_t address; /* its low half */
+	uint32_t stack_used;
+	uint32_t name;
+	uint32_t kind; /* SPOOL_ENTER or SPOOL_EXIT */
+};
+
+struct recorder {
+	/* Hits from before every probe of their kind was in place cannot be paired. */
+	uint64_t markers_since_ns, operators_since_ns;
+
+	struct spool spool;
+	struct open_spans spans;
+	struct label_exit label_exit;
+	VEC(struct operator_site) sites; /* by address */
+	uint64_t operator_hits;
+	uint64_t latest_ns;
+	uint32_t lost, lost_markers;
+};
+
+/* `recorder` must be zeroed. Reports a failure. */
+int recorder_init(struct recorder *recorder, struct steps *steps);
+void recorder_deinit(struct recorder *recorder);
+
+void recorder_set_operators(struct recorder *recorder, const struct sites *sites,
+			    const struct library *library);
+
+/* A record_handler. */
+void recorder_handle(void *context, const struct rec_header *record);
+
+/* For losses that no later record has told of. Call it with the ring drained. */
+void recorder_note_losses(struct recorder *recorder, uint32_t lost, uint32_t lost_markers,
+			  uint64_t now_ns);

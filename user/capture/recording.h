@@ -1,0 +1,91 @@
+/*
+ * What capture/ hands on: one window's stretch of the spool, and what is known about the window.
+ * Nothing here says how the records were obtained.
+ */
+#pragma once
+
+#include "base/messages.h"
+#include "base/names.h"
+#include "records.h"
+#include "target/process.h"
+
+/* How the labels that torch itself opens begin. */
+#define BATCH_LABEL "enumerate(DataLoader)#"
+#define UPDATE_LABEL "Optimizer.step#"
+
+enum spool_kind {
+	SPOOL_ENTER,	   /* struct spool_frame */
+	SPOOL_EXIT,	   /* struct spool_frame */
+	SPOOL_UNWIND,	   /* struct spool_frame: an exception ended the frames at or below `sp` */
+	SPOOL_SPAN,	   /* struct spool_span */
+	SPOOL_GAP,	   /* struct spool_gap */
+	SPOOL_FAILED_READ, /* a bare header */
+};
+
+struct spool_frame {
+	struct rec_header header;
+	uint64_t sp;
+	uint32_t name; /* an index into the recording's operators */
+	uint32_t padding;
+};
+
+enum spool_span_flag {
+	SPOOL_SPAN_BACKWARD = 1 << 0,
+	SPOOL_SPAN_UNFINISHED = 1 << 1, /* its real end was not seen */
+	SPOOL_SPAN_THREW = 1 << 2,
+};
+
+/* A label or a backward pass that ended at the header's time. Its name follows, padded to 8. */
+struct spool_span {
+	struct rec_header header;
+	uint64_t begin_ns;    /* 0: before we attached */
+	uint32_t only_window; /* if not 0, it was merely open when that window closed */
+	uint16_t name_length;
+	uint16_t flags;
+};
+
+/* Records were lost between `since_ns` and the header's time. */
+struct spool_gap {
+	struct rec_header header;
+	uint64_t since_ns;
+	uint32_t lost;
+	uint32_t lost_markers;
+};
+
+/* A point in time, and how far the spool had got by then. */
+struct moment {
+	uint64_t time_ns;
+	uint64_t spool_offset;
+};
+
+struct step {
+	uint64_t number;
+	uint64_t begin_ns, end_ns;
+	bool whole; /* false for the last of a partial window */
+};
+
+struct recording {
+	uint32_t window; /* from 1; never reused within a spool */
+	uint64_t cycle;	 /* from 0 */
+	struct moment begin, end;
+	uint64_t spool_end; /* may lie past `end`: spans are written when they close */
+	VEC(struct step) steps;
+	const char *partial; /* why it was cut short, or NULL */
+
+	/* The median of steps that ran without operator probes, and how many it is of. */
+	uint64_t unrecorded_step_ns;
+	size_t unrecorded_steps;
+
+	int spool;
+	const struct names *operators;
+	int64_t wall_offset_ns; /* add to get the time since the epoch */
+	pid_t pid;
+	char process_name[16];
+	thread_names threads;
+	uint32_t loop_tid;     /* the thread that the steps belong to */
+	long rank, world_size; /* -1 if unknown */
+	char *step_rule;
+	messages not_measured, warnings;
+};
+
+void recording_free(struct recording **recording);

@@ -1,0 +1,97 @@
+#include "capture/spool.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/io.h"
+#include "base/log.h"
+
+int spool_check_room(void)
+{
+	cleanup_fd int fd = io_open_scratch();
+	int error = fd < 0 ? 0 : io_try_writing(fd);
+
+	if (error)
+		return log_error(
+			error,
+			"cannot write to the scratch directory %s: %s; set TMPDIR to another",
+			io_scratch_directory(), strerror(-error));
+	return fd < 0 ? fd : 0;
+}
+
+int spool_open(struct spool *spool)
+{
+	spool->fd = io_open_scratch();
+	return spool->fd < 0 ? spool->fd : 0;
+}
+
+void spool_close(struct spool *spool)
+{
+	fd_close(&spool->fd);
+}
+
+void spool_flush(struct spool *spool)
+{
+	if (!spool->error)
+		spool->error = io_write(spool->fd, spool->buffer, spool->buffered);
+	if (!spool->error) {
+		spool->stored += spool->buffered;
+		spool->stored_until_ns = spool->latest_ns;
+	}
+	spool->buffered = 0;
+}
+
+static char *make_room(struct spool *spool, const struct rec_header *record)
+{
+	if (spool->buffered + record->size > sizeof(spool->buffer))
+		spool_flush(spool);
+	spool->latest_ns = max_u64(spool->latest_ns, record->time_ns);
+	spool->buffered += record->size;
+	return spool->buffer + spool->buffered - record->size;
+}
+
+void spool_append(struct spool *spool, const struct rec_header *record)
+{
+	memcpy(make_room(spool, record), record, record->size);
+}
+
+void spool_append_span(struct spool *spool, struct spool_span span, const char *name)
+{
+	span.header.kind = SPOOL_SPAN;
+	span.header.size = (uint16_t)((sizeof(span) + span.name_length + 7) & ~7UL);
+
+	char *room = make_room(spool, &span.header);
+
+	memset(room, 0, span.header.size);
+	memcpy(mempcpy(room, &span, sizeof(span)), name, span.name_length);
+}
+
+void spool_release(struct spool *spool, uint64_t offset)
+{
+	fallocate(spool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)offset);
+}
+
+int spool_read(const struct recording *recording, spool_visitor *visit, void *context)
+{
+	cleanup_free char *buffer = xcalloc(SPOOL_BUFFER_BYTES, 1);
+
+	for (uint64_t offset = recording->begin.spool_offset; offset < recording->spool_end;) {
+		size_t size = min_u64(SPOOL_BUFFER_BYTES, recording->spool_end - offset), used = 0;
+		int error = io_read_at(recording->spool, buffer, size, offset);
+
+		if (error)
+			return error;
+		while (size - used >= sizeof(struct rec_header)) {
+			const struct rec_header *record = (const void *)(buffer + used);
+
+			if (record->size < sizeof(*record) || record->size > size - used)
+				break;
+			visit(context, record);
+			used += record->size;
+		}
+		if (!used)
+			return -EBADMSG;
+		offset += used;
+	}
+	return 0;
+}

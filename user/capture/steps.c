@@ -1,0 +1,194 @@
+/*
+ * Which rule fits a trainer shows only in time: one that has not called its DataLoader yet looks
+ * like one that has none. Waiting to be sure would waste steps, so the best rule so far is always
+ * in force, and markers are kept. When a better one turns up they are played to it again, and the
+ * steps come out as if it had been known from the start.
+ */
+#include "capture/steps.h"
+
+#include "capture/step_rules.h"
+
+#define MAX_HISTORY 65536
+#define MAX_THREADS 1024
+
+/* The kinds of marker that a thread has shown. */
+struct evidence {
+	uint32_t tid;
+	uint8_t outermost, any;
+};
+
+struct steps {
+	struct step_choice choice;
+	struct steps_listener listener;
+	char *label_rule;
+	VEC(struct evidence) threads;
+	VEC(struct marker_event) history;
+	unsigned score;
+	bool frozen;
+	struct step_rule rule;
+};
+
+static const struct {
+	const char *text;
+	unsigned trusted_after; /* steps; more than a better rule's marker is likely to stay away */
+} RULES[] = {
+	[RULE_NONE] = {NULL, 0},
+	[RULE_LOADER] =
+		{"batch: a step begins at each DataLoader fetch (no backward or optimizer seen)",
+		 8},
+	[RULE_BACKWARD] = {"backward: a step ends with each backward pass", 40},
+	[RULE_UPDATE] = {"optimizer: a step ends with each optimizer update", 8},
+	[RULE_BATCH] = {"batch: a step begins at the first DataLoader fetch after a backward pass "
+			"or optimizer step",
+			0},
+	[RULE_LABEL] = {NULL, 0},
+};
+
+struct steps *steps_create(struct step_choice choice, struct steps_listener listener)
+{
+	struct steps *steps = xcalloc(1, sizeof(*steps));
+
+	steps->choice = choice;
+	steps->listener = listener;
+	if (choice.mode == STEP_LABEL)
+		steps->label_rule = xasprintf("label:%s: a step begins each time that label does",
+					      choice.label);
+	return steps;
+}
+
+void steps_destroy(struct steps **steps)
+{
+	if (!*steps)
+		return;
+	step_rule_deinit(&(*steps)->rule);
+	vec_free(&(*steps)->threads);
+	vec_free(&(*steps)->history);
+	free((*steps)->label_rule);
+	free(*steps);
+	*steps = NULL;
+}
+
+static bool matches(const char *pattern, const char *label, size_t length)
+{
+	bool open_ended = ends_with(pattern, "*");
+	size_t fixed = strlen(pattern) - open_ended;
+
+	return (open_ended ? length >= fixed : length == fixed) &&
+	       memcmp(label, pattern, fixed) == 0;
+}
+
+enum marker_kind steps_classify(const struct steps *steps, const char *label, size_t length)
+{
+	if (steps->choice.mode == STEP_LABEL && matches(steps->choice.label, label, length))
+		return MARKER_CHOSEN;
+	if (matches(BATCH_LABEL "*", label, length))
+		return MARKER_BATCH;
+	return matches(UPDATE_LABEL "*", label, length) ? MARKER_UPDATE : MARKER_OTHER;
+}
+
+static enum step_rule_kind rule_for(enum step_mode mode, const struct evidence *thread)
+{
+	bool fetches = thread->outermost & MARKER_BATCH;
+	enum step_rule_kind by_batch =
+		thread->any & (MARKER_BACKWARD | MARKER_UPDATE) ? RULE_BATCH : RULE_LOADER;
+
+	switch (mode) {
+	case STEP_AUTO:
+		if (fetches)
+			return by_batch;
+		if (thread->outermost & MARKER_UPDATE)
+			return RULE_UPDATE;
+		return thread->any & MARKER_BACKWARD ? RULE_BACKWARD : RULE_NONE;
+	case STEP_BATCH:
+		return fetches ? by_batch : RULE_NONE;
+	case STEP_OPTIMIZER:
+		return thread->any & MARKER_UPDATE ? RULE_UPDATE : RULE_NONE;
+	case STEP_BACKWARD:
+		return thread->any & MARKER_BACKWARD ? RULE_BACKWARD : RULE_NONE;
+	case STEP_LABEL:
+		return thread->any & MARKER_CHOSEN ? RULE_LABEL : RULE_NONE;
+	}
+	return RULE_NONE;
+}
+
+static struct evidence *evidence_of(struct steps *steps, uint32_t tid)
+{
+	vec_for_each (thread, &steps->threads) {
+		if (thread->tid == tid)
+			return thread;
+	}
+	if (steps->threads.count == MAX_THREADS)
+		vec_remove(&steps->threads, 0);
+	vec_push(&steps->threads, (struct evidence){.tid = tid});
+	return vec_last(&steps->threads);
+}
+
+/* Returns whether the event made a better rule known, which is then in force. */
+static bool weigh(struct steps *steps, const struct marker_event *event)
+{
+	struct evidence *thread = evidence_of(steps, event->tid);
+
+	thread->any |= event->kind;
+	if (step_rule_is_outermost(event))
+		thread->outermost |= event->kind;
+
+	/* The thread that runs backward is the loop's, whatever other threads show. */
+	enum step_rule_kind kind = rule_for(steps->choice.mode, thread);
+	bool runs_backward = kind != RULE_LABEL && (thread->any & MARKER_BACKWARD);
+	unsigned score = kind + (runs_backward ? ARRAY_SIZE(RULES) : 0);
+
+	if (kind == RULE_NONE || score <= steps->score)
+		return false;
+	steps->score = score;
+	step_rule_deinit(&steps->rule);
+	step_rule_init(&steps->rule, kind, thread->tid, &steps->listener);
+	return true;
+}
+
+void steps_feed(struct steps *steps, const struct marker_event *event)
+{
+	if (steps->history.count == MAX_HISTORY) {
+		steps_freeze(steps);
+		steps->history.count = 0;
+	}
+	if (!steps->frozen) {
+		vec_push(&steps->history, *event);
+		if (weigh(steps, event)) {
+			steps->listener.restart(steps->listener.context);
+			vec_for_each (past, &steps->history)
+				step_rule_feed(&steps->rule, past);
+			return;
+		}
+	}
+	step_rule_feed(&steps->rule, event);
+}
+
+void steps_flush(struct steps *steps)
+{
+	step_rule_flush(&steps->rule);
+}
+
+bool steps_settled(const struct steps *steps)
+{
+	if (steps->choice.mode != STEP_AUTO || steps->frozen)
+		return true;
+	return steps->rule.boundaries >= RULES[steps->rule.kind].trusted_after;
+}
+
+void steps_freeze(struct steps *steps)
+{
+	if (steps->rule.kind == RULE_NONE)
+		return;
+	steps->frozen = true;
+	vec_free(&steps->history);
+}
+
+const char *steps_rule(const struct steps *steps)
+{
+	return steps->rule.kind == RULE_LABEL ? steps->label_rule : RULES[steps->rule.kind].text;
+}
+
+uint32_t steps_loop_thread(const struct steps *steps)
+{
+	return steps->rule.tid;
+}

@@ -1,0 +1,65 @@
+/* Finds where steps begin in a stream of markers. docs/steps.md gives the rules. */
+#pragma once
+
+#include "capture/recording.h"
+
+enum step_mode {
+	STEP_AUTO,
+	STEP_BATCH,
+	STEP_OPTIMIZER,
+	STEP_BACKWARD,
+	STEP_LABEL,
+};
+
+struct step_choice {
+	enum step_mode mode;
+	const char *label; /* of STEP_LABEL; a final '*' matches any ending */
+};
+
+/* One bit each, so that a set of them says what a marker lies inside. */
+enum marker_kind {
+	MARKER_BATCH = 1 << 0,	/* a DataLoader's __next__ */
+	MARKER_UPDATE = 1 << 1, /* an optimizer's step */
+	MARKER_BACKWARD = 1 << 2,
+	MARKER_CHOSEN = 1 << 3, /* the label of --step */
+	MARKER_OTHER = 1 << 4,	/* any other label */
+	MARKER_SEED = 1 << 5,	/* an instant */
+};
+
+struct marker_event {
+	struct moment at;
+	uint64_t begin_ns; /* of the span that begins or ends; 0 if before we attached */
+	uint32_t tid;
+	uint8_t kind;
+	uint8_t inside; /* the kinds that are open around it on its thread */
+	bool is_end;
+};
+
+struct steps_listener {
+	/* One step ends and the next begins. `at` may lie in the past. */
+	void (*boundary)(void *context, struct moment at);
+	/* A better rule was found: forget every boundary, as they are about to be told again. */
+	void (*restart)(void *context);
+	void *context;
+};
+
+struct steps;
+
+struct steps *steps_create(struct step_choice choice, struct steps_listener listener);
+void steps_destroy(struct steps **steps);
+
+enum marker_kind steps_classify(const struct steps *steps, const char *label, size_t length);
+void steps_feed(struct steps *steps, const struct marker_event *event);
+
+/* No more markers will come: tells a boundary that was waiting to be confirmed. */
+void steps_flush(struct steps *steps);
+
+/* Whether enough was seen to trust the rule. */
+bool steps_settled(const struct steps *steps);
+
+/* Keeps the present rule for good, if there is one. */
+void steps_freeze(struct steps *steps);
+
+/* NULL while there is none. Valid until the steps are destroyed. */
+const char *steps_rule(const struct steps *steps);
+uint32_t steps_loop_thread(const struct steps *steps);

@@ -1,0 +1,276 @@
+#include "capture/windows.h"
+
+#include <inttypes.h>
+
+/* Assumed for placing the operator probes until it has been measured. */
+#define FIRST_LEAD_NS (400 * NS_PER_MS)
+#define LEAD_MARGIN_NS (50 * NS_PER_MS)
+
+/* A launched trainer's pace is unknown, so a window this near its start is armed beforehand. */
+#define ARMED_FROM_START_STEPS 8
+/* About half a second of the trainer's time. */
+#define MAX_IDLE_HITS 500000
+
+/* Past the end of a time window, so that a hit which was being written has reached the ring. */
+#define RING_SETTLE_NS (20 * NS_PER_MS)
+
+#define HOLD_FOR_BASELINE_NS (2 * NS_PER_S)
+#define BASELINE_STEPS 3
+#define HOLD_FOR_RULE_NS (10 * NS_PER_S)
+#define MAX_QUEUED 64
+
+static bool is_timed(const struct windows *windows)
+{
+	return windows->options.duration_ns != 0;
+}
+
+void windows_init(struct windows *windows, const struct window_options *options,
+		  const struct probe_state *probes, struct windows_listener listener)
+{
+	*windows = (struct windows){
+		.options = *options,
+		.listener = listener,
+		.probes = probes,
+		.origin_ns = NEVER,
+		.first_active = schedule_first_active(&options->schedule, 0),
+	};
+}
+
+void windows_deinit(struct windows *windows)
+{
+	vec_for_each (recording, &windows->queue)
+		recording_free(recording);
+	vec_free(&windows->queue);
+}
+
+void windows_start(struct windows *windows, uint64_t now_ns)
+{
+	windows->origin_ns = now_ns;
+}
+
+void windows_restart(struct windows *windows)
+{
+	windows->pace = (struct pace){0};
+	windows->last = (struct moment){0};
+	windows->begun = 0;
+	if (is_timed(windows)) {
+		vec_for_each (recording, &windows->queue)
+			(*recording)->steps.count = 0;
+		return;
+	}
+	windows_deinit(windows);
+	windows->cycle = 0;
+	windows->first_active = schedule_first_active(&windows->options.schedule, 0);
+	windows->open = windows->done = false;
+}
+
+static struct recording *open_window(struct windows *windows, struct moment at)
+{
+	struct recording *recording = xcalloc(1, sizeof(*recording));
+
+	recording->window = ++windows->made;
+	recording->cycle = windows->cycle;
+	recording->begin = at;
+	recording->end.time_ns =
+		is_timed(windows) ? at.time_ns + windows->options.duration_ns : NEVER;
+	vec_push(&windows->queue, recording);
+	windows->open = true;
+	return recording;
+}
+
+static void close_window(struct windows *windows, struct moment at)
+{
+	struct recording *recording = *vec_last(&windows->queue);
+	const struct schedule *schedule = &windows->options.schedule;
+
+	recording->end = at;
+	windows->open = false;
+	windows->cycle++;
+	windows->first_active = schedule_first_active(schedule, windows->cycle);
+	windows->done = is_timed(windows) || !schedule_has_cycle(schedule, windows->cycle);
+	windows->listener.closed(windows->listener.context, recording);
+}
+
+/* Adds the step that has been running, if it lies within the latest window. */
+static void add_step(struct windows *windows, uint64_t end_ns, bool whole)
+{
+	struct recording *recording = windows->queue.count ? *vec_last(&windows->queue) : NULL;
+	uint64_t begin_ns = windows->last.time_ns;
+
+	if (recording && begin_ns >= recording->begin.time_ns && begin_ns < end_ns &&
+	    end_ns <= recording->end.time_ns)
+		vec_push(&recording->steps,
+			 (struct step){windows->begun - 1, begin_ns, end_ns, whole});
+}
+
+/* An active step must be whole, so a window whose probes came late begins at a later step. */
+static void follow_schedule(struct windows *windows, struct moment at, uint64_t step)
+{
+	if (windows->open &&
+	    (*vec_last(&windows->queue))->steps.count == windows->options.schedule.active)
+		close_window(windows, at);
+	if (windows->open || windows->done || step < windows->first_active ||
+	    windows->probes->complete_since_ns > at.time_ns || windows->queue.count >= MAX_QUEUED)
+		return;
+
+	struct recording *recording = open_window(windows, at);
+
+	if (step > windows->first_active)
+		vec_push(&recording->warnings,
+			 xasprintf("the window moved from step %" PRIu64 " to step %" PRIu64
+				   " because profbpf was not ready in time; more wait or warmup "
+				   "steps avoid that",
+				   windows->first_active, step));
+}
+
+static enum step_action action_of(const struct windows *windows, uint64_t step)
+{
+	const struct schedule *schedule = &windows->options.schedule;
+
+	if (windows->done)
+		return ACTION_DONE;
+	if (windows->open)
+		return !is_timed(windows) && (*vec_last(&windows->queue))->steps.count + 1 ==
+						     schedule->active
+			       ? ACTION_SAVE
+			       : ACTION_RECORD;
+	return step + schedule->warmup >= windows->first_active ? ACTION_WARMUP : ACTION_WAIT;
+}
+
+void windows_boundary(struct windows *windows, struct moment at)
+{
+	const struct probe_state *probes = windows->probes;
+	uint64_t begin_ns = windows->last.time_ns;
+
+	if (at.time_ns <= begin_ns)
+		return;
+	if (begin_ns)
+		pace_add(&windows->pace, at.time_ns - begin_ns,
+			 at.time_ns > probes->first_placed_ns &&
+				 begin_ns < probes->last_removed_ns);
+	add_step(windows, at.time_ns, true);
+	windows->last = at;
+	windows->stalled = false;
+	if (at.time_ns < windows->origin_ns)
+		return;
+
+	uint64_t step = windows->begun++;
+
+	if (!is_timed(windows))
+		follow_schedule(windows, at, step);
+	windows->listener.step(windows->listener.context, step, action_of(windows, step));
+}
+
+void windows_cut(struct windows *windows, struct moment at, const char *reason)
+{
+	if (windows->open) {
+		struct recording *recording = *vec_last(&windows->queue);
+
+		at.time_ns = max_u64(at.time_ns,
+				     max_u64(recording->begin.time_ns, windows->last.time_ns));
+		if (at.time_ns < recording->end.time_ns)
+			recording->partial = reason;
+		at.time_ns = min_u64(at.time_ns, recording->end.time_ns);
+		if (!is_timed(windows))
+			add_step(windows, at.time_ns, false);
+		close_window(windows, at);
+	}
+	windows->done = true;
+}
+
+/* Slow steps are no stall: the limit grows with the steps that were seen. */
+static void watch_for_stall(struct windows *windows, struct moment now)
+{
+	uint64_t since_ns = max_u64(windows->origin_ns, windows->last.time_ns);
+	uint64_t limit_ns = max_u64(windows->options.step_timeout_ns,
+				    10 * pace_percentile(&windows->pace.all, 50));
+
+	if (now.time_ns <= since_ns || now.time_ns - since_ns < limit_ns)
+		return;
+	if (windows->open) {
+		windows_cut(windows, now, "no step ended within --step-timeout");
+	} else if (windows->cycle == 0) {
+		windows->options.duration_ns = FALLBACK_WINDOW_NS;
+		windows->fell_back = true;
+	} else {
+		windows->stalled = true;
+	}
+}
+
+void windows_tick(struct windows *windows, struct moment now)
+{
+	if (windows->done || windows->origin_ns == NEVER)
+		return;
+	if (!is_timed(windows)) {
+		watch_for_stall(windows, now);
+	} else if (!windows->open) {
+		if (windows->probes->complete_since_ns <= now.time_ns)
+			open_window(windows, now);
+	} else {
+		uint64_t end_ns = (*vec_last(&windows->queue))->end.time_ns;
+
+		if (now.time_ns >= end_ns + RING_SETTLE_NS)
+			close_window(windows, (struct moment){end_ns, now.spool_offset});
+	}
+}
+
+/* How long before a window its probes should be asked for, or be left where they are. */
+static uint64_t lead_ns(const struct probe_state *probes)
+{
+	uint64_t lead = probes->placing_took_ns ? 2 * probes->placing_took_ns + LEAD_MARGIN_NS
+						: FIRST_LEAD_NS;
+
+	if (probes->complete_since_ns == NEVER && probes->last_removed_ns != NEVER)
+		return lead;
+	return max_u64(lead, FIRST_LEAD_NS) + 2 * probes->removing_took_ns;
+}
+
+bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t idle_hits)
+{
+	if (windows->done || windows->stalled)
+		return false;
+	if (windows->open || is_timed(windows))
+		return true;
+	if (windows->queue.count >= MAX_QUEUED ||
+	    (!windows->last.time_ns && idle_hits > MAX_IDLE_HITS))
+		return false;
+	if (windows->begun >= windows->first_active)
+		return true; /* the next step is the window's first */
+	if (windows->options.from_start && windows->cycle == 0 &&
+	    windows->first_active <= ARMED_FROM_START_STEPS)
+		return true;
+
+	uint64_t step_ns = pace_quick_step_ns(&windows->pace);
+	uint64_t elapsed_ns = now_ns - min_u64(now_ns, windows->last.time_ns);
+
+	return step_ns && (double)(windows->first_active - windows->begun + 1) * (double)step_ns <
+				  (double)(lead_ns(windows->probes) + min_u64(elapsed_ns, step_ns));
+}
+
+static bool is_worth_holding(const struct windows *windows, uint64_t now_ns, bool rule_settled)
+{
+	const struct recording *recording = windows->queue.items[0];
+	uint64_t held_ns = now_ns - min_u64(now_ns, recording->end.time_ns);
+
+	if (!rule_settled && !is_timed(windows) && held_ns < HOLD_FOR_RULE_NS)
+		return true;
+	return recording->steps.count && windows->pace.unprobed.added < BASELINE_STEPS &&
+	       held_ns < HOLD_FOR_BASELINE_NS &&
+	       pace_quick_step_ns(&windows->pace) < HOLD_FOR_BASELINE_NS / (BASELINE_STEPS + 1) &&
+	       !windows_want_operators(windows, now_ns, 0);
+}
+
+struct recording *windows_take(struct windows *windows, uint64_t now_ns, bool rule_settled,
+			       bool hurry)
+{
+	if (windows->queue.count <= windows->open ||
+	    (!hurry && is_worth_holding(windows, now_ns, rule_settled)))
+		return NULL;
+
+	struct recording *recording = windows->queue.items[0];
+
+	vec_remove(&windows->queue, 0);
+	recording->unrecorded_steps = pace_count(&windows->pace.unprobed);
+	recording->unrecorded_step_ns = pace_percentile(&windows->pace.unprobed, 50);
+	return recording;
+}

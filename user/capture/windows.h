@@ -1,0 +1,79 @@
+/*
+ * Runs the schedule over step boundaries and the clock: says when operator probes are wanted, and
+ * cuts recordings by timestamp. It touches neither the kernel nor the spool.
+ */
+#pragma once
+
+#include "base/clock.h"
+#include "capture/pace.h"
+#include "capture/probe_set.h"
+#include "capture/recording.h"
+#include "capture/schedule.h"
+
+#define FALLBACK_WINDOW_NS (3 * NS_PER_S)
+
+struct window_options {
+	struct schedule schedule;
+	uint64_t duration_ns; /* if not 0, one window of this length replaces the schedule */
+	uint64_t step_timeout_ns;
+	bool from_start; /* we launched the trainer, so its first step is still to come */
+};
+
+enum step_action {
+	ACTION_WAIT,
+	ACTION_WARMUP,
+	ACTION_RECORD,
+	ACTION_SAVE, /* record, and the cycle ends with this step */
+	ACTION_DONE,
+};
+
+struct windows_listener {
+	/* A step began at or after the start. */
+	void (*step)(void *context, uint64_t number, enum step_action action);
+	/* The recording has its end. The listener sets `spool_end`. */
+	void (*closed)(void *context, struct recording *recording);
+	void *context;
+};
+
+struct windows {
+	struct window_options options;
+	struct windows_listener listener;
+	const struct probe_state *probes; /* of the operators; the owner keeps it current */
+	struct pace pace;
+
+	uint64_t origin_ns; /* steps count from here; NEVER until windows_start() */
+	struct moment last; /* the latest boundary; time 0 for none */
+	uint64_t begun;	    /* steps since the origin: the current one is begun - 1 */
+	uint64_t cycle;	    /* that is being recorded or waited for */
+	uint64_t first_active;
+	bool open, done, stalled, fell_back;
+	VEC(struct recording *) queue; /* oldest first; the last one is `open` or all are closed */
+	uint32_t made;
+};
+
+void windows_init(struct windows *windows, const struct window_options *options,
+		  const struct probe_state *probes, struct windows_listener listener);
+void windows_deinit(struct windows *windows);
+
+/* Step 0 is the first that begins at or after `now_ns`. */
+void windows_start(struct windows *windows, uint64_t now_ns);
+
+/* See struct steps_listener. */
+void windows_boundary(struct windows *windows, struct moment at);
+void windows_restart(struct windows *windows);
+
+/* Opens and closes time windows, and notices that steps do not come. */
+void windows_tick(struct windows *windows, struct moment now);
+
+/* Ends the schedule. A window that is open becomes a partial one, for `reason`. */
+void windows_cut(struct windows *windows, struct moment at, const char *reason);
+
+/* `idle_hits`: operator hits that were paid for before any step was seen. */
+bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t idle_hits);
+
+/*
+ * The oldest closed recording, which the caller now owns, or NULL. Unless `hurry`, it may be held
+ * back briefly for the step rule to settle, or for unrecorded steps to compare it with.
+ */
+struct recording *windows_take(struct windows *windows, uint64_t now_ns, bool rule_settled,
+			       bool hurry);

@@ -1,0 +1,17 @@
+/* Kineto's Chrome JSON, written as the spans go by. docs/trace-format.md describes it. */
+#pragma once
+
+#include "analysis/summary.h"
+
+struct chrome {
+	FILE *out;
+	const struct timeline *timeline;
+	uint64_t base_ns; /* since the epoch */
+	uint64_t spans;
+	uint32_t tid;
+};
+
+void chrome_begin(struct chrome *chrome, FILE *out, const struct timeline *timeline,
+		  const struct summary *summary, const char *trace_name, const char *host_name);
+void chrome_add(struct chrome *chrome, const struct span *span);
+void chrome_end(struct chrome *chrome);

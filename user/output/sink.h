@@ -1,0 +1,18 @@
+/* A stream onto a file, compressed or not. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+struct sink {
+	FILE *stream;
+	int fd, error;
+	struct gzFile_s *compressed;
+	char buffer[64 << 10];
+};
+
+/* The descriptor stays the caller's. The sink must not move while it is open. */
+int sink_open(struct sink *sink, int fd, bool gzip);
+
+/* Returns the first error of any write. */
+int sink_close(struct sink *sink);

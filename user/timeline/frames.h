@@ -1,0 +1,34 @@
+/*
+ * Pairs operators' entries with their exits. An exception skips the exit, so each frame is also
+ * known by its stack pointer: a hit at or above it shows that the frame is gone.
+ */
+#pragma once
+
+#include "capture/recording.h"
+#include "timeline/span.h"
+
+struct frame {
+	uint64_t sp, begin_ns;
+	uint32_t name;
+};
+
+struct thread_frames {
+	uint32_t tid;
+	uint64_t latest_ns;
+	VEC(struct frame) stack;
+};
+
+struct frames {
+	void (*emit)(void *context,
+		     struct span span); /* its begin_ns is 0 if the entry was not seen */
+	void *context;
+	VEC(struct thread_frames) threads;
+	bool after_gap;
+};
+
+void frames_deinit(struct frames *frames);
+
+void frames_follow(struct frames *frames, const struct spool_frame *record);
+
+/* Ends all that are open, as cut: at the window's end, or where records were lost. */
+void frames_cut(struct frames *frames, uint64_t time_ns);

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "base/util.h"
+
+/* At the same instant, a step is outermost. */
+enum span_kind {
+	SPAN_STEP,
+	SPAN_LABEL,
+	SPAN_BACKWARD,
+	SPAN_OPERATOR,
+};
+
+enum span_flag {
+	SPAN_CUT_START = 1 << 0, /* began before the window */
+	SPAN_CUT_END = 1 << 1,	 /* outlived the window, or its end was not seen */
+	SPAN_CONTINUED = 1 << 2, /* a later piece of a span that was split so as to nest */
+	SPAN_THREW = 1 << 3,
+};
+
+struct span {
+	uint64_t begin_ns, end_ns;
+	uint64_t origin_ns; /* its beginning before any cut or split */
+	uint32_t tid;
+	uint32_t name;	/* an index into the timeline's names */
+	uint32_t depth; /* 0 at the top of its thread; set by timeline_next() */
+	uint16_t kind;
+	uint16_t flags;
+};
+
+/* By thread, and then each span before those inside it. */
+static inline int span_compare(const struct span *a, const struct span *b)
+{
+	if (a->tid != b->tid)
+		return COMPARE(a->tid, b->tid);
+	if (a->begin_ns != b->begin_ns)
+		return COMPARE(a->begin_ns, b->begin_ns);
+	if ((a->kind == SPAN_STEP) != (b->kind == SPAN_STEP))
+		return COMPARE(a->kind, b->kind);
+	if (a->end_ns != b->end_ns)
+		return COMPARE(b->end_ns, a->end_ns);
+	return a->origin_ns != b->origin_ns ? COMPARE(a->origin_ns, b->origin_ns)
+					    : COMPARE(a->kind, b->kind);
+}
+
+/* Shortens the span to end at `at_ns`, which lies inside it, and returns the rest. */
+static inline struct span span_split(struct span *span, uint64_t at_ns)
+{
+	struct span rest = *span;
+
+	rest.begin_ns = at_ns;
+	rest.flags = (rest.flags & ~SPAN_CUT_START) | SPAN_CONTINUED;
+	span->end_ns = at_ns;
+	span->flags &= ~(SPAN_CUT_END | SPAN_THREW);
+	return rest;
+}

@@ -1,0 +1,67 @@
+# `make` builds build/profbpf and installs nothing. README.md lists the other targets.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+CLANG ?= clang
+CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
+BPFTOOL ?= $(shell tools/find-bpftool)
+
+MACHINE := $(shell $(CC) -dumpmachine)
+BPF_ARCH := $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes \
+	-Wmissing-prototypes $(if $(WERROR),-Werror)
+USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -Iuser -Iinclude -isystem $(BUILD)/bpf $(WARNINGS)
+BPF_FLAGS := -target bpf -O2 -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch) -Wall $(if $(WERROR),-Werror)
+LDLIBS := -lbpf -lelf -lcapstone -lz -pthread
+
+SOURCES := $(wildcard user/*/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+BPF_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard bpf/*.bpf.c))
+SKELETON := $(BUILD)/bpf/probes.skel.h
+
+.DELETE_ON_ERROR:
+.PHONY: all install uninstall clean
+
+all: $(BUILD)/profbpf
+
+$(BUILD)/profbpf: $(OBJECTS)
+	@echo "  LINK  $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+$(BUILD)/%.o: %.c | $(BUILD)/.checked
+	@echo "  CC    $<"
+	@mkdir -p $(@D)
+	@$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/bpf/%.o: bpf/%.c | $(BUILD)/.checked
+	@echo "  BPF   $<"
+	@mkdir -p $(@D)
+	@$(CLANG) $(BPF_FLAGS) -MMD -MP -c -o $@ $<
+
+$(SKELETON): $(BPF_OBJECTS)
+	@echo "  SKEL  $@"
+	@$(BPFTOOL) gen object $(@D)/probes.o $^
+	@$(BPFTOOL) gen skeleton $(@D)/probes.o name probes >$@
+
+$(BUILD)/user/capture/programs.o: $(SKELETON)
+
+$(BUILD)/.checked:
+	@CC="$(CC)" CLANG="$(CLANG)" tools/packages check build
+	@mkdir -p $(@D) && touch $@
+
+install: $(BUILD)/profbpf
+	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/profbpf
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/profbpf README.md LICENSE
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/profbpf/docs docs/*.md
+
+uninstall:
+	rm -rf $(DESTDIR)$(PREFIX)/bin/profbpf $(DESTDIR)$(PREFIX)/share/doc/profbpf
+
+clean:
+	rm -rf $(BUILD)
+
+include tools/develop.mk
+
+-include $(OBJECTS:.o=.d) $(BPF_OBJECTS:.o=.d)

@@ -1,0 +1,141 @@
+/* `profbpf doctor`: tries what a recording needs. A failed check has said on stderr how to mend it.
+ */
+#include <errno.h>
+#include <stdarg.h>
+#include <sys/utsname.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "capture/probes.h"
+#include "capture/spool.h"
+#include "cli/commands.h"
+#include "cli/events.h"
+#include "target/discovery.h"
+
+static void say(const char *verdict, const char *format, ...) PRINTF_LIKE(2);
+
+static void say(const char *verdict, const char *format, ...)
+{
+	char line[1024];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(line, sizeof(line), format, args);
+	va_end(args);
+
+	cleanup_free char *printable = text_printable(line, strlen(line));
+
+	printf("%-8s%s\n", verdict, printable);
+	fflush(stdout);
+}
+
+static bool check(int error, const char *what)
+{
+	say(error ? "FAILED" : "ok", "%s", what);
+	return !error;
+}
+
+static void ignore_record(void *context, const struct rec_header *record)
+{
+	(void)context;
+	(void)record;
+}
+
+static bool check_privileged(enum uprobe_method *method)
+{
+	cleanup(programs_unload) struct programs *programs = NULL;
+
+	if (!check(kernel_choose_uprobes(method), "a way to place thousands of probes"))
+		return false;
+	say("note", "probes go through %s", *method == UPROBES_MULTI ? "uprobe_multi" : "tracefs");
+	return check(programs_load(getpid(), *method, ignore_record, NULL, &programs),
+		     "the BPF programs load");
+}
+
+static bool check_machine(enum uprobe_method *method)
+{
+	struct utsname system = {0};
+
+	uname(&system);
+	say("note", "Linux %s on %s", system.release, system.machine);
+
+	bool works = check(kernel_require_btf(), "the kernel has BTF");
+
+	works &= check(kernel_require_uprobes(), "the kernel has uprobes");
+	works &= check(spool_check_room(), "the scratch directory can be written");
+	if (geteuid() != 0)
+		say("untried",
+		    "loading BPF programs and placing probes need root; run 'sudo profbpf doctor'");
+	else if (works)
+		works = check_privileged(method);
+	return works;
+}
+
+/* Places the markers as a recording would, and never the operator probes. */
+static int try_probes(struct probes *probes, struct process *process, enum uprobe_method method,
+		      struct events *events)
+{
+	const struct label_exit unlearned = {0};
+	int error = probes_init(probes, process, method, events->wake, ignore_record, NULL);
+
+	while (!error && !probes_ready(probes)) {
+		events_wait(events, CAPTURE_POLL_MS);
+		if (process_has_ended(process))
+			return process_report(process->pid, -ESRCH);
+		error = events->interrupts ? log_error(-EINTR, "interrupted")
+					   : probes_poll(probes, &unlearned, false);
+	}
+	return error;
+}
+
+static void describe_sites(const struct probes *probes)
+{
+	const struct sites *operators = &probes->found[QUERY_OPERATORS];
+	cleanup(messages_free) messages limits = {0};
+	size_t stepped = 0;
+
+	vec_for_each (site, &operators->list)
+		stepped += !site->emulated;
+	say("note", "%s: %zu operators at %zu sites, %zu of them single-stepped and so slower",
+	    probes->torch.path, operators->operators.list.count, operators->list.count, stepped);
+	sites_describe_limits(probes->found, &limits);
+	vec_for_each (limit, &limits)
+		say("note", "not measured: %s", *limit);
+}
+
+static bool check_process(pid_t pid, enum uprobe_method method, bool may_probe,
+			  struct events *events)
+{
+	cleanup_free char *loaded = xasprintf("pid %d has loaded torch", pid);
+	cleanup(process_close) struct process process;
+	int error = process_open(&process, pid);
+
+	if (!check(error ? process_report(pid, error) : discovery_require_torch(&process), loaded))
+		return false;
+	if (!may_probe) {
+		say("untried", "probing pid %d", pid);
+		return true;
+	}
+
+	cleanup(probes_deinit) struct probes probes;
+
+	if (!check(try_probes(&probes, &process, method, events), "probes reach it"))
+		return false;
+	describe_sites(&probes);
+	return true;
+}
+
+int command_doctor(struct options *options)
+{
+	cleanup(events_close) struct events events;
+
+	if (events_open(&events, false))
+		return EXIT_FAILURE;
+
+	bool machine_works = check_machine(&options->capture.method), works = machine_works;
+
+	vec_for_each (pid, &options->pids)
+		works &= check_process(*pid, options->capture.method,
+				       machine_works && geteuid() == 0, &events);
+	return works ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,23 @@
+/* What the main loop sleeps on: signals, children that exit, and threads that finish. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+
+struct events {
+	int signals;
+	int wake; /* an eventfd */
+	sigset_t original_mask;
+	unsigned interrupts;	 /* SIGINT, SIGTERM, SIGHUP or SIGQUIT so far */
+	bool interrupted_by_key; /* so a launched command has had the signal too */
+};
+
+/*
+ * Call it before any thread starts. `may_suspend`: Ctrl-Z would stop the trainer along with us;
+ * otherwise it is refused, since a stopped profbpf leaves its probes in a running trainer.
+ */
+int events_open(struct events *events, bool may_suspend);
+void events_close(struct events *events);
+
+/* -1 for no limit. */
+void events_wait(struct events *events, int timeout_ms);

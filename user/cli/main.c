@@ -1,0 +1,48 @@
+#include <fcntl.h>
+
+#include "base/log.h"
+#include "base/version.h"
+#include "cli/commands.h"
+
+/* Otherwise a file that we open could become stdout, and be written over with the table. */
+static void fill_standard_descriptors(void)
+{
+	int fd;
+
+	do
+		fd = open("/dev/null", O_RDWR);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	fd_close(&fd);
+}
+
+static int run(enum command command, int argc, char **argv)
+{
+	cleanup(options_deinit) struct options options;
+
+	if (options_parse(&options, command, argc, argv))
+		return EXIT_USAGE;
+	if (options.help)
+		return command_help();
+	log_set_level(options.verbose ? LOG_DEBUG : options.quiet ? LOG_WARNING : LOG_INFO);
+	return command == COMMAND_DOCTOR ? command_doctor(&options) : command_record(&options);
+}
+
+int main(int argc, char **argv)
+{
+	const char *first = argc > 1 ? argv[1] : "-";
+
+	fill_standard_descriptors();
+	if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0)
+		return puts("profbpf " PROFBPF_VERSION) < 0;
+	if (strcmp(first, "help") == 0)
+		return command_help();
+	if (strcmp(first, "doctor") == 0)
+		return run(COMMAND_DOCTOR, argc - 2, argv + 2);
+	if (strcmp(first, "record") == 0)
+		return run(COMMAND_RECORD, argc - 2, argv + 2);
+	if (first[0] == '-')
+		return run(COMMAND_RECORD, argc - 1, argv + 1);
+	return log_error(EXIT_USAGE,
+			 "unknown command '%s'; use --pid PID, record or doctor, or see --help",
+			 first);
+}

@@ -1,0 +1,94 @@
+# Everything but the build itself: demo, tests, linters and the benchmark.
+
+.PHONY: demo test test-matrix bench lint format test-programs need-root
+
+# Under sudo these install as root, and build as the user who called it.
+AS_CALLER := tools/as-caller $(MAKE) --no-print-directory -j$(shell nproc)
+export PYTHON
+export PYTHONDONTWRITEBYTECODE := 1
+
+need-root:
+	@[ "$$(id -u)" = 0 ] || { echo "Probing needs root: sudo make $(MAKECMDGOALS)" >&2; exit 1; }
+
+demo: need-root
+	@tools/packages install build
+	@$(AS_CALLER) all
+	@python=$$(tools/environment torch) && tools/demo $(BUILD)/profbpf "$$python" $(BUILD)/demo
+
+# The unit tests, and a second profbpf for some end-to-end tests, run under the sanitizers.
+SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+LIBRARY_OBJECTS := $(filter-out $(BUILD)/user/cli/main.o,$(OBJECTS))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+TEST_TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/tools/*.c))
+FIXTURES := $(patsubst tests/%.s,$(BUILD)/tests/%.so,$(wildcard tests/fixtures/*.s))
+
+$(UNIT_TESTS) $(TEST_TOOLS): %: %.o $(LIBRARY_OBJECTS)
+	@echo "  LINK  $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) -lcmocka
+
+$(BUILD)/tests/fixtures/flow_%.so: tests/fixtures/flow_%.s
+	@echo "  AS    $<"
+	@mkdir -p $(@D)
+	@$*-linux-gnu-as -o $(@:.so=.o) $<
+	@$*-linux-gnu-ld -shared --eh-frame-hdr -Bsymbolic -o $@ $(@:.so=.o)
+
+test-programs: all $(UNIT_TESTS) $(TEST_TOOLS) $(FIXTURES)
+
+-include $(UNIT_TESTS:=.d) $(TEST_TOOLS:=.d)
+
+define prepare-tests
+	@tools/packages install build test
+	@$(AS_CALLER) all
+	@$(AS_CALLER) test-programs BUILD=$(BUILD)/sanitized CFLAGS="$(SANITIZE)"
+endef
+
+# pytest ARGUMENTS, with $$python as the trainers' Python.
+PYTEST = "$$(tools/environment test)" -m pytest --build=$(BUILD) --torch-python="$$python"
+
+test: need-root
+	$(prepare-tests)
+	@python=$$(tools/environment torch) && $(PYTEST) $(TESTS)
+
+MATRIX ?= pypi-newest pypi-2.5.1 conda-2.13.0 conda-2.1.2
+
+test-matrix: need-root
+	$(prepare-tests)
+	@for name in $(MATRIX); do \
+		echo "== $$name"; \
+		python=$$(tools/environment $$name) && $(PYTEST) -m matrix $(TESTS) || exit 1; \
+	done
+	@echo "== the newest arm64 wheel's sites"
+	@python=none library=$$(tools/fetch-arm64-libtorch) && \
+		$(PYTEST) --library="$$library" tests/e2e/test_sites.py -k instructions
+
+BENCH_PROGRAM := $(BUILD)/tools/bench/empty_probes
+
+$(BENCH_PROGRAM): %: %.o $(LIBRARY_OBJECTS)
+	@echo "  LINK  $@"
+	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+-include $(BENCH_PROGRAM).d
+
+bench: need-root
+	@tools/packages install build
+	@$(AS_CALLER) all $(BENCH_PROGRAM)
+	@python=$$(tools/environment torch) && "$$python" tools/bench/run.py $(BUILD) $(BENCH_FLAGS)
+
+C_FILES = $(shell find bpf include user tests tools -name '*.[ch]')
+SCRIPTS = .ci/run $(shell grep -rlE '^.!/bin/(ba)?sh' tools tests)
+
+format:
+	clang-format -i $(C_FILES)
+	"$$(tools/environment lint)" -m ruff format .
+
+lint: $(SKELETON)
+	@tools/packages install test lint
+	@echo clang-format
+	@clang-format --dry-run --Werror $(C_FILES)
+	@echo clang-tidy
+	@echo $(filter-out bpf/%,$(filter %.c,$(C_FILES))) | \
+		xargs -n 4 -P $$(nproc) sh -c 'clang-tidy --quiet "$$@" -- $(USER_FLAGS) 2>/dev/null' tidy
+	@clang-tidy --quiet bpf/*.c -- $(BPF_FLAGS) 2>/dev/null
+	shellcheck $(SCRIPTS)
+	python=$$(tools/environment lint) && "$$python" -m ruff check . && \
+		"$$python" -m ruff format --check . && "$$python" -m mypy tools

@@ -58,7 +58,7 @@ void summary_init(struct summary *summary, const struct timeline *timeline)
 				   timeline->lost_markers));
 	if (timeline->failed_reads)
 		vec_push(warnings, xasprintf("%" PRIu64 " reads of the trainer's memory failed; "
-							"labels may be unnamed or missing",
+					     "labels may be unnamed or missing",
 					     timeline->failed_reads));
 	if (timeline->span_count == recording->steps.count)
 		vec_push(warnings, xstrdup("the process ran no operator during the window"));

@@ -33,5 +33,5 @@ static inline void *vec_make_room(void *items, size_t count, size_t *capacity, s
 #define vec_free(vec) (free((vec)->items), (vec)->items = NULL, (vec)->count = (vec)->capacity = 0)
 
 #define vec_for_each(item, vec)                                                                    \
-	for (__typeof__(*(vec)->items) *item = (vec)->items;                                       \
+	for (__typeof__(*(vec)->items) *(item) = (vec)->items;                                     \
 	     (item) && (item) < (vec)->items + (vec)->count; (item)++)

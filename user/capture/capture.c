@@ -1,5 +1,6 @@
 #include "capture/capture.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <sys/eventfd.h>
 
@@ -7,6 +8,9 @@
 #include "capture/probes.h"
 #include "capture/progress.h"
 #include "capture/recorder.h"
+
+#define TRAINER_EXITED "the trainer exited"
+#define SCRATCH_FULL "the scratch directory (TMPDIR) could not take more"
 
 struct capture {
 	struct process process;
@@ -112,25 +116,27 @@ static struct moment drain(struct capture *capture)
 	return (struct moment){now_ns, spool_offset(&capture->recorder.spool)};
 }
 
-/* `gone`: the trainer did nothing after its last record, so the window ends there. */
+/*
+ * `reason` is NULL if the schedule is over already. `gone`: the trainer did nothing after its last
+ * record, so the window ends there.
+ */
 static void stop(struct capture *capture, const char *reason, bool gone)
 {
 	if (capture->stopped)
 		return;
 
 	struct moment at = drain(capture);
-	const struct windows *windows = &capture->windows;
+	struct windows *windows = &capture->windows;
 
 	capture->stopped = true;
 	if (gone)
 		at.time_ns = capture->recorder.latest_ns;
 	steps_flush(capture->steps);
-	if (!windows->done && !windows->open)
+	if (reason && !windows->done && !windows_cut(windows, at, reason))
 		log_message(windows->cycle ? LOG_INFO : LOG_ERROR, "pid %d: %s before %s",
 			    capture->process.pid, reason,
 			    windows->cycle ? "the next window"
-					   : "the first active step, so there is no trace");
-	windows_cut(&capture->windows, at, reason);
+					   : "the first window, so there is no trace");
 	probes_leave(&capture->probes);
 }
 
@@ -171,9 +177,11 @@ static void poll_probes(struct capture *capture, uint64_t now_ns)
 	recorder->markers_since_ns =
 		probe_set_state(probes->sets[GROUP_MARKERS])->complete_since_ns;
 
-	if (error) {
+	if (error == -ESRCH) {
+		stop(capture, TRAINER_EXITED, true);
+	} else if (error) {
 		windows_cut(&capture->windows, drain(capture), "probing failed");
-		stop(capture, "probing failed", false);
+		stop(capture, NULL, false);
 	} else if (ready && !capture->stopped && capture->windows.origin_ns == NEVER) {
 		begin_counting(capture, want_operators);
 	} else if (!ready && !capture->stopped && probes_ready(probes)) {
@@ -186,11 +194,11 @@ void capture_poll(struct capture *capture)
 	struct windows *windows = &capture->windows;
 
 	if (process_has_ended(&capture->process))
-		stop(capture, "the trainer exited", true);
+		stop(capture, TRAINER_EXITED, true);
 	else if (programs_counters(capture->probes.programs).execs)
 		stop(capture, "the trainer replaced itself with another program", true);
 	else if (capture->recorder.spool.error)
-		stop(capture, "the scratch directory (TMPDIR) could not take more", false);
+		stop(capture, SCRATCH_FULL, false);
 
 	if (!capture->stopped) {
 		struct moment now = drain(capture);
@@ -198,7 +206,7 @@ void capture_poll(struct capture *capture)
 		windows_tick(windows, now);
 		progress_tick(&capture->progress, now.time_ns);
 		if (windows->done && !windows->queue.count)
-			stop(capture, "done", false);
+			stop(capture, NULL, false);
 	}
 	poll_probes(capture, clock_now_ns());
 }
@@ -209,7 +217,7 @@ static void cut_to_spool(struct recording *recording, const struct spool *spool)
 	uint64_t end_ns = max_u64(recording->begin.time_ns,
 				  min_u64(recording->end.time_ns, spool->stored_until_ns));
 
-	recording->partial = "the scratch directory (TMPDIR) could not take more";
+	recording->partial = SCRATCH_FULL;
 	recording->spool_end = spool->stored;
 	recording->end.time_ns = end_ns;
 	while (recording->steps.count && vec_last(&recording->steps)->begin_ns >= end_ns)

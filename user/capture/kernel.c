@@ -53,6 +53,8 @@ int kernel_choose_uprobes(enum uprobe_method *method)
 		*method = works ? UPROBES_MULTI : UPROBES_TRACEFS;
 	}
 
+	log_debug("probes go through %s", kernel_uprobes_name(*method));
+
 	int error = tracefs_remove_stale_events();
 
 	if (error && *method == UPROBES_TRACEFS)

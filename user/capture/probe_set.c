@@ -50,12 +50,12 @@ struct probe_set {
 
 static const struct probe_state UNTOUCHED = {.complete_since_ns = NEVER, .first_placed_ns = NEVER};
 
-static int open_link(const struct probe_set *set)
+static int open_link(const struct probe_set *set, pid_t pid)
 {
 	const struct probe_set_options *options = &set->options;
 
-	return uprobe_multi_attach(options->program, options->library->fd, options->process->pid,
-				   set->offsets, options->count);
+	return uprobe_multi_attach(options->program, options->library->fd, pid, set->offsets,
+				   options->count);
 }
 
 static void remove_probes(struct probe_set *set)
@@ -87,7 +87,7 @@ static int place_probes(struct probe_set *set)
 	int error;
 
 	if (options->method == UPROBES_MULTI) {
-		set->link = open_link(set);
+		set->link = open_link(set, options->process->pid);
 		error = set->link < 0 ? set->link : 0;
 	} else {
 		error = tracefs_attach(options->program, options->library->fd,
@@ -101,10 +101,13 @@ static int place_probes(struct probe_set *set)
 	return error;
 }
 
-/* Closing a link makes the kernel clear each site wherever no remaining link wants it. */
+/*
+ * Closing a link makes the kernel clear each site wherever no remaining link wants it. This one is
+ * for our own pid: a second link for the trainer's would report each of its hits twice.
+ */
 static void sweep_children(const struct probe_set *set)
 {
-	int link = open_link(set);
+	int link = open_link(set, getpid());
 
 	fd_close(&link);
 }
@@ -177,10 +180,10 @@ static int report_failure(const struct probe_set *set)
 	const struct process *process = set->options.process;
 	uint8_t byte;
 
-	/* Its memory goes before the process does. Its end is no fault, and is told elsewhere. */
+	/* The process has exited or called exec. */
 	if (process_read(process, library_address_of(set->options.library, set->offsets[0]), &byte,
 			 1))
-		return 0;
+		return -ESRCH;
 	if (set->error == ERROR_NOT_IN_MEMORY)
 		return log_error(
 			set->error,

@@ -42,5 +42,8 @@ const struct probe_state *probe_set_state(const struct probe_set *set);
 /* Takes the breakpoints out of the children that the process has forked. */
 void probe_set_sweep(struct probe_set *set);
 
-/* Collects a finished change and starts the next. A failure is reported, and final. */
+/*
+ * Collects a finished change and starts the next. A failure is final, and is reported unless it is
+ * -ESRCH: the process's memory is gone.
+ */
 int probe_set_poll(struct probe_set *set);

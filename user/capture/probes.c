@@ -28,8 +28,6 @@ int probes_init(struct probes *probes, struct process *process, enum uprobe_meth
 	error = find(probes, QUERY_MARKERS, 0);
 	if (!error && !process_open_library(process, CXX_RUNTIME, &probes->runtime))
 		error = find(probes, QUERY_CATCH, 0);
-	if (!error)
-		error = find(probes, QUERY_OPERATORS, 0);
 	return error ? error
 		     : programs_load(process->pid, method, handler, context, &probes->programs);
 }
@@ -116,7 +114,8 @@ static int collect_sites(struct probes *probes, enum site_query_kind kind)
 				 "%s does not export the functions that profbpf probes; it needs "
 				 "torch 2.1 or later",
 				 probes->torch.path);
-	return error;
+	/* The markers first: they can be watching the steps while the long search runs. */
+	return !error && kind == QUERY_MARKERS ? find(probes, QUERY_OPERATORS, 0) : error;
 }
 
 static bool is_complete(const struct probes *probes, enum probe_group group)

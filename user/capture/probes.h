@@ -34,7 +34,7 @@ int probes_init(struct probes *probes, struct process *process, enum uprobe_meth
 		record_handler *handler, void *context);
 void probes_deinit(struct probes *probes);
 
-/* Moves everything along without blocking. A failure has been reported. */
+/* Moves everything along without blocking. Fails as probe_set_poll() does. */
 int probes_poll(struct probes *probes, const struct label_exit *learned, bool want_operators);
 
 /* Whether markers are being seen and operators can be asked for. */

@@ -38,7 +38,7 @@ static int create_link(int program, const char *path, pid_t pid, const uint64_t 
 	return bpf_call(BPF_LINK_CREATE, &request, sizeof(request));
 }
 
-static int load_empty_program(void)
+int uprobe_load_empty_program(bool for_multi)
 {
 	const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
 					{.code = BPF_JMP | BPF_EXIT}};
@@ -46,7 +46,7 @@ static int load_empty_program(void)
 
 	memset(&request, 0, sizeof(request));
 	request.prog_type = BPF_PROG_TYPE_KPROBE;
-	request.expected_attach_type = ATTACH_UPROBE_MULTI;
+	request.expected_attach_type = for_multi ? ATTACH_UPROBE_MULTI : 0;
 	request.insns = (uintptr_t)code;
 	request.insn_cnt = ARRAY_SIZE(code);
 	request.license = (uintptr_t) "GPL";
@@ -55,7 +55,7 @@ static int load_empty_program(void)
 
 int uprobe_multi_works(void)
 {
-	cleanup_fd int program = load_empty_program();
+	cleanup_fd int program = uprobe_load_empty_program(true);
 	const uint64_t offset = 0;
 
 	if (program < 0)

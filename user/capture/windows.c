@@ -146,8 +146,8 @@ void windows_boundary(struct windows *windows, struct moment at)
 		return;
 	if (begin_ns)
 		pace_add(&windows->pace, at.time_ns - begin_ns,
-			 at.time_ns > probes->first_placed_ns &&
-				 begin_ns < probes->last_removed_ns);
+			 at.time_ns > probes->first_placed_ns && begin_ns < probes->last_removed_ns,
+			 begin_ns >= windows->origin_ns);
 	add_step(windows, at.time_ns, true);
 	windows->last = at;
 	windows->stalled = false;
@@ -161,13 +161,16 @@ void windows_boundary(struct windows *windows, struct moment at)
 	windows->listener.step(windows->listener.context, step, action_of(windows, step));
 }
 
-void windows_cut(struct windows *windows, struct moment at, const char *reason)
+bool windows_cut(struct windows *windows, struct moment at, const char *reason)
 {
-	if (windows->open) {
-		struct recording *recording = *vec_last(&windows->queue);
+	struct recording *recording = windows->open ? *vec_last(&windows->queue) : NULL;
 
-		at.time_ns = max_u64(at.time_ns,
-				     max_u64(recording->begin.time_ns, windows->last.time_ns));
+	at.time_ns = max_u64(at.time_ns, windows->last.time_ns);
+	if (recording && at.time_ns <= recording->begin.time_ns) {
+		recording_free(&recording);
+		windows->queue.count--;
+	}
+	if (recording) {
 		if (at.time_ns < recording->end.time_ns)
 			recording->partial = reason;
 		at.time_ns = min_u64(at.time_ns, recording->end.time_ns);
@@ -175,7 +178,9 @@ void windows_cut(struct windows *windows, struct moment at, const char *reason)
 			add_step(windows, at.time_ns, false);
 		close_window(windows, at);
 	}
+	windows->open = false;
 	windows->done = true;
+	return recording;
 }
 
 /* Slow steps are no stall: the limit grows with the steps that were seen. */
@@ -254,7 +259,7 @@ static bool is_worth_holding(const struct windows *windows, uint64_t now_ns, boo
 
 	if (!rule_settled && !is_timed(windows) && held_ns < HOLD_FOR_RULE_NS)
 		return true;
-	return recording->steps.count && windows->pace.unprobed.added < BASELINE_STEPS &&
+	return recording->steps.count && windows->pace.undisturbed.added < BASELINE_STEPS &&
 	       held_ns < HOLD_FOR_BASELINE_NS &&
 	       pace_quick_step_ns(&windows->pace) < HOLD_FOR_BASELINE_NS / (BASELINE_STEPS + 1) &&
 	       !windows_want_operators(windows, now_ns, 0);
@@ -270,7 +275,7 @@ struct recording *windows_take(struct windows *windows, uint64_t now_ns, bool ru
 	struct recording *recording = windows->queue.items[0];
 
 	vec_remove(&windows->queue, 0);
-	recording->unrecorded_steps = pace_count(&windows->pace.unprobed);
-	recording->unrecorded_step_ns = pace_percentile(&windows->pace.unprobed, 50);
+	recording->unrecorded_steps = pace_count(pace_baseline(&windows->pace));
+	recording->unrecorded_step_ns = pace_percentile(pace_baseline(&windows->pace), 50);
 	return recording;
 }

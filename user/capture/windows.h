@@ -65,8 +65,8 @@ void windows_restart(struct windows *windows);
 /* Opens and closes time windows, and notices that steps do not come. */
 void windows_tick(struct windows *windows, struct moment now);
 
-/* Ends the schedule. A window that is open becomes a partial one, for `reason`. */
-void windows_cut(struct windows *windows, struct moment at, const char *reason);
+/* Ends the schedule. Returns whether a window had begun: it is now partial, for `reason`. */
+bool windows_cut(struct windows *windows, struct moment at, const char *reason);
 
 /* `idle_hits`: operator hits that were paid for before any step was seen. */
 bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t idle_hits);

@@ -47,7 +47,7 @@ static bool check_privileged(enum uprobe_method *method)
 
 	if (!check(kernel_choose_uprobes(method), "a way to place thousands of probes"))
 		return false;
-	say("note", "probes go through %s", *method == UPROBES_MULTI ? "uprobe_multi" : "tracefs");
+	say("note", "probes go through %s", kernel_uprobes_name(*method));
 	return check(programs_load(getpid(), *method, ignore_record, NULL, &programs),
 		     "the BPF programs load");
 }
@@ -80,12 +80,10 @@ static int try_probes(struct probes *probes, struct process *process, enum uprob
 
 	while (!error && !probes_ready(probes)) {
 		events_wait(events, CAPTURE_POLL_MS);
-		if (process_has_ended(process))
-			return process_report(process->pid, -ESRCH);
 		error = events->interrupts ? log_error(-EINTR, "interrupted")
 					   : probes_poll(probes, &unlearned, false);
 	}
-	return error;
+	return error == -ESRCH ? process_report(process->pid, error) : error;
 }
 
 static void describe_sites(const struct probes *probes)

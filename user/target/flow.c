@@ -20,7 +20,7 @@
 #include "base/vec.h"
 
 #define MAX_INSNS 16384
-#define SLOT_COUNT (2 * MAX_INSNS)
+#define SLOT_COUNT (2UL * MAX_INSNS)
 #define MAX_STRAIGHT_LINE 32
 #define MAX_CANDIDATES 8
 #define NONE (-1)

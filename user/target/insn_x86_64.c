@@ -8,6 +8,9 @@
 
 #include "target/insn.h"
 
+#define LONGEST_INSN 15
+#define CACHE_BITS 15
+
 /* Without Capstone's details, which would double the time: the bytes tell the rest. */
 static const cs_insn *disassemble(const uint8_t *code, size_t size, uint64_t address)
 {
@@ -78,7 +81,7 @@ static bool is_push_register(const uint8_t *code, size_t size)
 	return (code[size - 1] & 0xf8) == 0x50 && (size == 1 || (size == 2 && code[0] == 0x41));
 }
 
-bool insn_decode_x86_64(const uint8_t *code, size_t size, uint64_t address, struct insn *ret)
+static bool decode(const uint8_t *code, size_t size, uint64_t address, struct insn *ret)
 {
 	const cs_insn *decoded = disassemble(code, size, address);
 
@@ -119,5 +122,36 @@ bool insn_decode_x86_64(const uint8_t *code, size_t size, uint64_t address, stru
 		break;
 	}
 	ret->reads_canary = code[0] == 0x64 && strstr(decoded->op_str, "fs:[0x28]");
+	return true;
+}
+
+/*
+ * Operators are made from one template, so a few thousand distinct instructions make up nearly
+ * all of them. No instruction is a prefix of another, so equal bytes are the same instruction.
+ */
+bool insn_decode_x86_64(const uint8_t *code, size_t size, uint64_t address, struct insn *ret)
+{
+	static struct known {
+		uint8_t bytes[LONGEST_INSN];
+		struct insn insn;
+	} cache[1 << CACHE_BITS];
+	uint32_t head;
+
+	if (size < LONGEST_INSN)
+		return decode(code, size, address, ret);
+	memcpy(&head, code, sizeof(head));
+
+	struct known *known = &cache[head * 2654435761U >> (32 - CACHE_BITS)];
+
+	if (known->insn.size && memcmp(known->bytes, code, known->insn.size) == 0) {
+		*ret = known->insn;
+		ret->target += address - ret->address;
+		ret->address = address;
+		return true;
+	}
+	if (!decode(code, size, address, ret))
+		return false;
+	memcpy(known->bytes, code, ret->size);
+	known->insn = *ret;
 	return true;
 }

@@ -72,7 +72,7 @@ void frames_follow(struct frames *frames, const struct spool_frame *record)
 			emit(frames, thread->tid, (struct frame){.name = frame.name},
 			     frame.begin_ns, 0);
 	}
-	thread->latest_ns = frame.begin_ns;
+	thread->latest_ns = frame.begin_ns + 1; /* so that a frame cut here still has a length */
 }
 
 void frames_cut(struct frames *frames, uint64_t time_ns)

@@ -1,0 +1,25 @@
+"""Options of the test run, and its closing line."""
+
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", default="build", help="the build directory")
+    parser.addoption("--torch-python", help="the Python that runs the trainers")
+    parser.addoption("--library", help="a libtorch_cpu.so to check in place of that Python's")
+
+
+@pytest.fixture(scope="session")
+def build(request):
+    return Path(request.config.getoption("--build")).resolve()
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:
+        passed, failed, errors, skipped = (
+            len(reporter.stats.get(key, [])) for key in ("passed", "failed", "error", "skipped")
+        )
+        print(f"{passed} passed, {failed + errors} failed, {skipped} skipped")

@@ -1,0 +1,168 @@
+"""Trainers and profbpf as the tests drive them. Every wait is for an event, under one deadline."""
+
+import ast
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+from traces import Trace
+
+TRAINERS = Path(__file__).parent / "trainers"
+DEADLINE = 120
+
+
+class Lines:
+    """A stream's lines so far, which can be waited on."""
+
+    def __init__(self, stream):
+        self.lines, self.ended, self.changed = [], False, threading.Condition()
+        self.reader = threading.Thread(target=self._read, args=(stream,), daemon=True)
+        self.reader.start()
+
+    def _read(self, stream):
+        with stream:
+            for line in stream:
+                with self.changed:
+                    self.lines.append(line.decode())
+                    self.changed.notify_all()
+        with self.changed:
+            self.ended = True
+            self.changed.notify_all()
+
+    @property
+    def text(self):
+        return "".join(self.lines)
+
+    def until(self, condition):
+        with self.changed:
+            self.changed.wait_for(lambda: condition() or self.ended, DEADLINE)
+            assert condition(), f"it never came; the output was:\n{self.text}"
+
+    def find(self, pattern):
+        self.until(lambda: re.search(pattern, self.text))
+        return re.search(pattern, self.text)
+
+
+class Process:
+    def __init__(self, command, **options):
+        self.process = subprocess.Popen(
+            [str(word) for word in command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            **options,
+        )
+        self.pid = self.process.pid
+        self.out, self.err = Lines(self.process.stdout), Lines(self.process.stderr)
+
+    def wait(self):
+        status = self.process.wait(DEADLINE)
+        self.out.reader.join(DEADLINE)
+        self.err.reader.join(DEADLINE)
+        return status
+
+    def suspend(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def end(self):
+        """Kills it with whatever it started, which shares its process group."""
+        if self.process.returncode is None or not self.out.ended:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self.process.wait()
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.close()
+
+
+class Trainer(Process):
+    def __init__(self, python, *arguments, prefix=(), env=None):
+        bare = {"PYTHONDONTWRITEBYTECODE": "1", "PATH": os.defpath}
+        super().__init__([*prefix, python, TRAINERS / "run.py", *arguments], env=bare | (env or {}))
+        self.out.until(lambda: self.out.lines or self.out.ended)
+        assert self.out.lines, f"the trainer did not start:\n{self.err.text}"
+
+    def release(self):
+        self.process.stdin.write(b"\n")
+        self.process.stdin.flush()
+
+    def step(self):
+        """Lets a gated trainer run one batch, and returns what the loop yielded."""
+        before = len(self.out.lines)
+        self.release()
+        self.out.until(lambda: len(self.out.lines) > before)
+        return ast.literal_eval(self.out.lines[before])
+
+    def finish(self):
+        self.process.stdin.close()
+        assert self.wait() == 0, self.err.text
+
+
+class Profbpf(Process):
+    def __init__(self, command, directory, **options):
+        self.directory = directory
+        super().__init__(command, cwd=directory, **options)
+
+    def attached(self):
+        self.err.find("attached to")
+        return self
+
+    def probes_are(self, group, state):
+        """Waits until the latest news of these probes, under --verbose, is `state`."""
+
+        def latest():
+            return re.findall(rf"{group} probes:? (plac\w+|remov\w+)", self.err.text)[-1:]
+
+        self.err.until(lambda: latest() == [state])
+
+    def drive(self, trainer, steps, armed_for=()):
+        """Runs a gated trainer, holding it before the steps in `armed_for` until probes are in."""
+        results = []
+        for number in steps:
+            if number in armed_for:
+                if number:
+                    self.err.find(f"step {number - 1} began")
+                self.probes_are("operator", "placed")
+            results.append(trainer.step())
+        return results
+
+    def traces(self):
+        assert self.wait() == 0, self.err.text
+        paths = re.findall(r"^Trace: (.*)$", self.out.text, re.M)
+        return [Trace(self.directory / path) for path in paths]
+
+    def trace(self):
+        (only,) = self.traces()
+        return only
+
+
+def patched_bytes(pid):
+    """How many bytes of the process's libtorch and libstdc++ code differ from the files."""
+    count = 0
+    with open(f"/proc/{pid}/mem", "rb") as memory, open(f"/proc/{pid}/pagemap", "rb") as pagemap:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            if re.search(r" r-xp .*/(libtorch_cpu|libstdc\+\+)\.so", line):
+                count += _patched_in(pid, line, memory.fileno(), pagemap.fileno())
+    return count
+
+
+def _patched_in(pid, line, memory, pagemap):
+    page = os.sysconf("SC_PAGE_SIZE")
+    start, end, offset = (int(n, 16) for n in re.match(r"(\w+)-(\w+) \S+ (\w+)", line).groups())
+    entries = os.pread(pagemap, (end - start) // page * 8, start // page * 8)
+    count = 0
+    with open(f"/proc/{pid}/map_files/{start:x}-{end:x}", "rb") as file:
+        for index, flags in enumerate(entries[7::8]):
+            if flags & 0xA0 == 0x80:  # present, and a private copy
+                live = os.pread(memory, page, start + index * page)
+                stored = os.pread(file.fileno(), page, offset + index * page)
+                count += sum(a != b for a, b in zip(live, stored))
+    return count

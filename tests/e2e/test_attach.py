@@ -1,0 +1,96 @@
+"""Which processes can be attached to, and how."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from processes import TRAINERS
+
+
+def whole(trace):
+    return [len(step.named("aten::sgn")) for step in trace.steps] == [1, 1, 1]
+
+
+def test_several_processes_get_a_trace_each(trainer, profbpf):
+    ranks = [trainer("plain", env={"RANK": str(rank), "WORLD_SIZE": "2"}) for rank in range(2)]
+    bystander = trainer("no_markers")
+    traces = profbpf("--pid", f"{ranks[0].pid},{ranks[1].pid}").traces()
+
+    found = {trace.steps[0].tid: trace.json["distributedInfo"] for trace in traces}
+    assert found == {job.pid: {"rank": n, "world_size": 2} for n, job in enumerate(ranks)}
+    assert all(whole(trace) for trace in traces)
+    assert bystander.pid not in {span.tid for trace in traces for span in trace.spans}
+
+
+@pytest.mark.parametrize("method", ["auto", "tracefs"])
+def test_a_library_that_was_replaced_since_it_was_loaded(
+    trainer, record, ask_torch, tmp_path, method
+):
+    original = Path(ask_torch("library"))
+    script = f'mount --bind "$0" "{original}" && exec "$@"'
+    copy = shutil.copy(original, tmp_path / "libtorch_cpu.so")
+    gated = trainer("plain", "--gated", prefix=["unshare", "--mount", "sh", "-c", script, copy])
+    copy.unlink()
+
+    assert whole(record(gated, "--uprobes", method).trace())
+
+
+def test_probes_that_miss_the_mapped_file_are_an_error(trainer, profbpf, ask_torch, tmp_path):
+    """Writing to a library on overlayfs copies it up, and probes then go to the copy."""
+    if "overlay" not in Path("/proc/filesystems").read_text():
+        pytest.skip("this kernel has no overlayfs")
+    library = Path(ask_torch("library"))
+    layers = f"lowerdir={library.parent},upperdir={tmp_path}/upper,workdir={tmp_path}/work"
+    (tmp_path / "upper").mkdir()
+    (tmp_path / "work").mkdir()
+    script = f'mount -t overlay -o "{layers}" none "{library.parent}" && exec "$@"'
+    gated = trainer("plain", "--gated", prefix=["unshare", "--mount", "sh", "-c", script, "-"])
+    Path(f"/proc/{gated.pid}/root{library}").open("ab").close()
+    session = profbpf("--pid", gated.pid)
+
+    assert session.wait() == 1
+    assert len(session.err.lines) == 1
+    assert "did not reach" in session.err.text
+    shutil.rmtree(tmp_path / "upper")
+
+
+def launch(profbpf, python, *arguments, wrapper=(), **options):
+    command = [*wrapper, python, TRAINERS / "run.py", "labelled", "--before", 0, *arguments]
+    return profbpf("record", "--", *command, **options)
+
+
+@pytest.mark.matrix
+def test_a_launched_trainer_counts_from_its_first_step_and_runs_to_its_end(profbpf, python):
+    session = launch(profbpf, python, "--steps", 30, released=True)
+    trace = session.trace()
+
+    assert trace.step_numbers == [2, 3, 4]
+    assert [len(step.named(f"iteration {n}")) for n, step in enumerate(trace.steps, 2)] == [1] * 3
+    assert "ready" in session.out.text
+    assert "warning" not in session.err.text
+
+
+def test_a_trainer_below_a_launched_shell_is_found(profbpf, python):
+    session = launch(profbpf, python, "--steps", 60, wrapper=["sh", "-c", '"$@"; exit 3', "-"])
+
+    assert session.trace().steps[0].tid == int(re.search(r"ready (\d+)", session.out.text)[1])
+    assert "sh exited with status 3" in session.err.text
+
+
+def test_inside_a_pid_namespace_ids_are_that_namespaces(profbpf, python):
+    namespace = ["unshare", "--pid", "--fork", "--mount-proc"]
+    session = launch(profbpf, python, "--steps", 60, prefix=namespace, released=True)
+    trace = session.trace()
+
+    assert whole(trace)
+    assert trace.steps[0].tid == int(re.search(r"ready (\d+)", session.out.text)[1]) < 10
+
+
+def test_doctor_tries_the_machine_and_the_process(trainer, profbpf):
+    session = profbpf("doctor", "--pid", trainer("plain").pid)
+
+    assert session.wait() == 0
+    assert "ok      the BPF programs load" in session.out.text
+    assert "ok      probes reach it" in session.out.text
+    assert int(re.search(r"(\d+) operators", session.out.text)[1]) > 1000

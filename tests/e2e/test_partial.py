@@ -1,0 +1,110 @@
+"""Windows that end early or lose events still give a valid trace, which says so."""
+
+import signal
+
+import pytest
+
+
+@pytest.fixture
+def mid_window(trainer, profbpf):
+    """A gated trainer that has run steps 2 and 3 of a longer window."""
+
+    def start(loop="plain", *arguments, **options):
+        gated = trainer(loop, "--gated", *arguments)
+        session = profbpf("-v", "--pid", gated.pid, "--active", 9, **options).attached()
+        session.drive(gated, range(4), armed_for={2})
+        return gated, session
+
+    return start
+
+
+def check_partial(session, reason):
+    trace = session.trace()
+    assert trace.info["partial"] is True
+    assert reason in trace.info["warnings"][0]
+    assert f"partial trace: {reason}" in session.err.text
+    assert trace.step_numbers == [2, 3]
+    assert [step.args.get("Cut") for step in trace.steps] == [None, "end"]
+    assert [len(step.named("aten::sgn")) for step in trace.steps] == [1, 1]
+    assert "(unfinished)" in session.out.text
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupt(mid_window, number):
+    _, session = mid_window(preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    session.process.send_signal(number)
+    check_partial(session, "profbpf was interrupted")
+
+
+@pytest.mark.parametrize("ending", ["exits", "is killed"])
+def test_the_trainers_end(mid_window, ending):
+    gated, session = mid_window()
+    gated.finish() if ending == "exits" else gated.process.kill()
+    check_partial(session, "the trainer exited")
+
+
+def test_an_exec(mid_window):
+    gated, session = mid_window("execs", "--before", 0)
+    gated.release()
+    check_partial(session, "the trainer replaced itself")
+
+
+def test_a_hang(trainer, profbpf):
+    gated = trainer("plain", "--gated")
+    schedule = ["--wait", 0, "--warmup", 0, "--step-timeout", "3s"]
+    session = profbpf("--pid", gated.pid, *schedule).attached()
+    gated.step()
+    assert "no step ended within" in session.trace().info["warnings"][0]
+
+
+def test_an_interrupt_before_the_window_writes_nothing_and_fails(trainer, profbpf):
+    session = profbpf("--pid", trainer("plain", "--gated").pid).attached()
+    session.process.send_signal(signal.SIGINT)
+    assert session.wait() == 1
+    assert "there is no trace" in session.err.text
+    assert list(session.directory.iterdir()) == []
+
+
+def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
+    gated = trainer("flood", "--gated", "--before", 0)
+    gated.step()
+    schedule = ["--wait", 0, "--warmup", 0, "--active", 3]
+    session = profbpf("-v", "--pid", gated.pid, *schedule, released=True).attached()
+    session.suspend()
+    session.drive(gated, range(2))
+    session.resume()
+    session.err.find("step 1 began")
+    session.drive(gated, range(2, 4))
+    trace = session.trace()
+
+    assert trace.step_numbers == [0, 1, 2]
+    assert all(step.named("autograd::backward") for step in trace.steps)
+    per_step = sum(span.name.startswith("aten::") for span in trace.steps[2].walk())
+    operators = [span for span in trace.spans if span.name.startswith("aten::")]
+    seen_hits = sum(1 if span.args.get("Cut") else 2 for span in operators)
+    assert len(trace.steps[2].named("aten::neg_")) == 300_000
+    assert seen_hits + trace.info["lost_events"] == 2 * 3 * per_step
+    assert f"{trace.info['lost_events']} events were lost" in session.err.text
+
+
+def test_a_scratch_directory_that_fills_up(trainer, profbpf):
+    small = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=2m none /mnt && exec "$@"',
+        "-",
+    ]
+    gated = trainer("flood", "--gated", "--before", 0)
+    schedule = ["--wait", 0, "--warmup", 0]
+    session = profbpf(
+        "--pid", gated.pid, *schedule, prefix=small, env={"TMPDIR": "/mnt"}
+    ).attached()
+    gated.step()
+    trace = session.trace()
+
+    assert trace.info["partial"] is True
+    assert "TMPDIR" in trace.info["warnings"][0]
+    assert 10_000 < len(trace.named("aten::neg_")) < 300_000
+    assert trace.steps[0].end - trace.named("aten::neg_")[-1].end < 1_000_000

@@ -1,0 +1,73 @@
+"""Finding steps in real loops. Each loop calls aten::sgn once a batch."""
+
+import pytest
+
+BATCH, OPTIMIZER, BACKWARD = "batch: a step begins at the first", "optimizer:", "backward:"
+
+
+def batches_per_step(trace):
+    return [len(step.named("aten::sgn")) for step in trace.steps]
+
+
+@pytest.mark.parametrize(
+    ("loop", "option", "rule", "batches"),
+    [
+        pytest.param("plain", "auto", BATCH, 1, marks=pytest.mark.matrix),
+        ("workers", "auto", BATCH, 1),
+        ("accumulating", "auto", BATCH, 1),
+        ("two_optimizers", "auto", BATCH, 1),
+        ("closure", "auto", BATCH, 1),
+        ("optimizer_in_backward", "auto", BATCH, 1),
+        ("zipped", "auto", BATCH, 1),
+        ("prefetching", "auto", OPTIMIZER, 1),
+        pytest.param("no_loader", "auto", OPTIMIZER, 1, marks=pytest.mark.matrix),
+        ("no_optimizer", "auto", BACKWARD, 1),
+        pytest.param(
+            "inference", "auto", "batch: a step begins at each", 1, marks=pytest.mark.matrix
+        ),
+        ("accumulating", "optimizer", OPTIMIZER, 2),
+        ("optimizer_in_backward", "optimizer", OPTIMIZER, 1),
+        ("accumulating", "backward", BACKWARD, 1),
+        ("plain", "batch", BATCH, 1),
+        ("labelled", "label:inner", "label:inner", 1),
+        ("labelled", "label:iteration *", "label:iteration *", 1),
+    ],
+)
+def test_steps_hold_whole_batches(trainer, profbpf, loop, option, rule, batches):
+    running = trainer(loop, "--pause", 0.05 if loop == "inference" else 0.02)
+    session = profbpf("--pid", running.pid, "--step", option, "--active", 12, released=True)
+    trace = session.trace()
+
+    assert batches_per_step(trace) == [batches] * 12
+    assert trace.info["step_rule"].startswith(rule)
+    assert trace.info["step_rule"] in session.err.text
+    assert f"Step = {rule}" in session.out.text
+
+
+def test_with_no_steps_it_says_so_and_records_a_time_window(trainer, profbpf):
+    session = profbpf("--pid", trainer("no_markers").pid, "--step-timeout", "500ms")
+    trace = session.trace()
+
+    said = session.err.text
+    assert said.index("no step seen yet") < said.index("falling back to a time window")
+    assert not trace.steps
+    assert trace.named("aten::sgn")
+    assert trace.info["step_rule"].startswith("none")
+    assert trace.info["overhead_percent"] is None
+    assert not trace.info["partial"]
+    assert "3.000s recorded" in session.out.text
+
+
+def test_duration_cuts_by_time_and_marks_the_whole_steps(trainer, profbpf):
+    trace = profbpf("--pid", trainer("plain").pid, "--duration", "700ms").trace()
+
+    begin, end = (event["ts"] for event in trace.json["traceEvents"] if event["ph"] == "i")
+    assert end - begin == 700_000
+    assert all(begin * 1000 <= span.begin <= span.end <= end * 1000 for span in trace.spans)
+    assert set(batches_per_step(trace)) == {1}
+
+
+def test_an_idle_process_gives_a_trace_that_says_it_is_empty(trainer, profbpf):
+    session = profbpf("--pid", trainer("plain", "--gated").pid, "--duration", "50ms")
+    assert session.trace().info["warnings"] == ["the process ran no operator during the window"]
+    assert "ran no operator" in session.err.text

@@ -1,0 +1,84 @@
+"""Chrome traces as trees. Loading one of ours also checks what must hold of every trace."""
+
+import gzip
+import json
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Span:
+    name: str
+    tid: int
+    begin: int  # nanoseconds from the trace's base
+    end: int
+    args: dict
+    parent: "Span | None" = field(default=None, repr=False)
+    children: list = field(default_factory=list, repr=False)
+
+    def walk(self):
+        for child in self.children:
+            yield child
+            yield from child.walk()
+
+    def named(self, name):
+        return [span for span in self.walk() if span.name == name]
+
+    def operator_tree(self):
+        """The aten:: operators below it, in order and nested, with other spans left out."""
+        tree = []
+        for child in self.children:
+            below = child.operator_tree()
+            tree += [(child.name, below)] if child.name.startswith("aten::") else below
+        return tree
+
+
+def refuse(constant):
+    raise ValueError(f"{constant} is not JSON")
+
+
+class Trace:
+    def __init__(self, path, ours=True):
+        self.path = path
+        raw = path.read_bytes()
+        text = (gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw).decode()
+        self.json = json.loads(text, parse_constant=refuse)
+        events = self.json["traceEvents"] if isinstance(self.json, dict) else self.json
+        self.info = self.json["profbpf"] if ours else None
+        self.spans = [
+            Span(
+                event["name"],
+                event["tid"],
+                round(event["ts"] * 1000),
+                round(event["ts"] * 1000) + round(event["dur"] * 1000),
+                event.get("args", {}),
+            )
+            for event in events
+            if event["ph"] == "X" and event.get("cat") != "Trace"
+        ]
+        self._nest(strict=ours)
+        self.steps = [span for span in self.spans if span.name.startswith("ProfilerStep#")]
+        if ours:
+            assert all(step.parent is None for step in self.steps)
+            assert len({span.args["External id"] for span in self.spans}) == len(self.spans)
+
+    def _nest(self, strict):
+        stack = []
+        self.spans.sort(key=lambda span: (span.tid, span.begin, -span.end))
+        for span in self.spans:
+            while stack and (stack[-1].tid != span.tid or stack[-1].end <= span.begin):
+                stack.pop()
+            if stack:
+                assert not strict or span.end <= stack[-1].end, f"{span} overlaps {stack[-1]}"
+                span.parent = stack[-1]
+                span.parent.children.append(span)
+            stack.append(span)
+
+    @property
+    def step_numbers(self):
+        return [int(step.name.split("#")[1]) for step in self.steps]
+
+    def named(self, name):
+        return [span for span in self.spans if span.name == name]
+
+    def wall(self, time):
+        return self.json.get("baseTimeNanoseconds", 0) + time

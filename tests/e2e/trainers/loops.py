@@ -1,0 +1,131 @@
+"""The ways people write loops. Each yields once a batch, and calls aten::sgn once a batch."""
+
+import queue
+import threading
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+
+class Job:
+    def __init__(self):
+        self.model = nn.Linear(4, 1)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), 0.01)
+
+    def forward(self, batch):
+        return self.model(batch[0].sgn()).square().mean()
+
+    def train(self, batch):
+        self.optimizer.zero_grad()
+        loss = self.forward(batch)
+        loss.backward()
+        self.optimizer.step()
+        return loss.item()
+
+
+def batches(**options):
+    """Five batches an epoch, so that a window of a few steps holds an epoch's end."""
+    loader = DataLoader(TensorDataset(torch.randn(10, 4)), batch_size=2, **options)
+    while True:
+        yield from loader
+
+
+def plain(**options):
+    job = Job()
+    for batch in batches(**options):
+        yield job.train(batch)
+
+
+def workers():
+    return plain(num_workers=2)
+
+
+def accumulating():
+    job = Job()
+    for index, batch in enumerate(batches()):
+        job.forward(batch).backward()
+        if index % 2:
+            job.optimizer.step()
+            job.optimizer.zero_grad()
+        yield
+
+
+def two_optimizers():
+    job, second = Job(), Job()
+    for batch in batches():
+        job.train(batch)
+        second.model(batch[0]).sum().backward()
+        second.optimizer.step()
+        yield
+
+
+def closure():
+    job = Job()
+    for batch in batches():
+
+        def evaluate(batch=batch):
+            job.optimizer.zero_grad()
+            loss = job.forward(batch)
+            loss.backward()
+            return loss
+
+        job.optimizer.step(evaluate)
+        yield
+
+
+def optimizer_in_backward():
+    job = Job()
+    optimizers = {p: torch.optim.SGD([p], 0.01) for p in job.model.parameters()}
+    for parameter in optimizers:
+        parameter.register_post_accumulate_grad_hook(lambda p: optimizers[p].step())
+    for batch in batches():
+        job.forward(batch).backward()
+        yield
+
+
+def zipped():
+    job = Job()
+    for batch, _ in zip(batches(), batches()):
+        yield job.train(batch)
+
+
+def prefetching():
+    job, ready = Job(), queue.Queue(2)
+
+    def fill():
+        for batch in batches():
+            ready.put(batch)
+
+    threading.Thread(target=fill, daemon=True).start()
+    while True:
+        yield job.train(ready.get())
+
+
+def no_loader():
+    job, batch = Job(), [torch.randn(2, 4)]
+    while True:
+        yield job.train(batch)
+
+
+def no_optimizer():
+    job, batch = Job(), [torch.randn(2, 4)]
+    while True:
+        job.forward(batch).backward()
+        yield
+
+
+def inference():
+    job = Job()
+    for batch in batches():
+        with torch.no_grad():
+            job.forward(batch)
+        yield
+
+
+def no_markers():
+    job, batch = Job(), [torch.randn(2, 4)]
+    while True:
+        with torch.no_grad():
+            job.forward(batch)
+        yield

@@ -1,0 +1,31 @@
+/* print_sites LIBRARY: a line per site, "address role emulated name", for checking by other means.
+ */
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "target/sites.h"
+
+int main(int argc, char **argv)
+{
+	cleanup_fd int fd = argc == 2 ? open(argv[1], O_RDONLY) : -1;
+	cleanup(elf_file_close) struct elf_file *elf = NULL;
+	cleanup(sites_free) struct sites sites = {0};
+
+	if (elf_file_open(fd, &elf))
+		return 1;
+	sites_find(&sites, elf, (struct site_query){.kind = QUERY_OPERATORS});
+	sites_find(&sites, elf, (struct site_query){.kind = QUERY_MARKERS});
+	vec_for_each (site, &sites.list) {
+		bool is_operator = site->role <= SITE_OPERATOR_EXIT;
+
+		printf("%" PRIx64 " %s %d %s\n", elf_file_address_of(elf, site->offset),
+		       !is_operator			   ? "marker"
+		       : site->role == SITE_OPERATOR_ENTER ? "enter"
+							   : "exit",
+		       site->emulated,
+		       is_operator ? names_get(&sites.operators, site->name)->text : "-");
+	}
+	vec_for_each (name, &sites.unprobed.list)
+		printf("0 unprobed 0 %s\n", name->text);
+	return 0;
+}

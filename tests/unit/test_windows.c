@@ -1,0 +1,215 @@
+/* The schedule against a made-up clock. tests/e2e/test_schedule.py compares it with torch's. */
+#include "capture/windows.h"
+#include "unit.h"
+
+struct rig {
+	struct windows windows;
+	struct probe_state probes;
+	uint64_t now_ns;
+};
+
+static void ignore_step(void *context, uint64_t number, enum step_action action)
+{
+	(void)context, (void)number, (void)action;
+}
+
+static void ignore_close(void *context, struct recording *recording)
+{
+	(void)context, (void)recording;
+}
+
+static void rig_init(struct rig *rig, struct window_options options)
+{
+	options.step_timeout_ns = 60 * NS_PER_S;
+	rig->now_ns = NS_PER_S;
+	rig->probes = *probe_set_state(NULL);
+	windows_init(&rig->windows, &options, &rig->probes,
+		     (struct windows_listener){ignore_step, ignore_close, NULL});
+	windows_start(&rig->windows, rig->now_ns);
+}
+
+static void rig_deinit(struct rig *rig)
+{
+	windows_deinit(&rig->windows);
+}
+
+#define RIG(...)                                                                                   \
+	cleanup(rig_deinit) struct rig rig;                                                        \
+	rig_init(&rig, (struct window_options){__VA_ARGS__})
+
+static void arm(struct rig *rig)
+{
+	rig->probes.complete_since_ns = rig->probes.first_placed_ns = rig->now_ns;
+	rig->probes.last_removed_ns = NEVER;
+}
+
+static void disarm(struct rig *rig)
+{
+	rig->probes.complete_since_ns = NEVER;
+	rig->probes.last_removed_ns = rig->now_ns;
+}
+
+/* Each begins after `ms`. */
+static void begin_steps(struct rig *rig, int count, uint64_t ms)
+{
+	while (count--) {
+		rig->now_ns += ms * NS_PER_MS;
+		windows_boundary(&rig->windows, (struct moment){.time_ns = rig->now_ns});
+	}
+}
+
+static void pass(struct rig *rig, uint64_t ms)
+{
+	rig->now_ns += ms * NS_PER_MS;
+	windows_tick(&rig->windows, (struct moment){.time_ns = rig->now_ns});
+}
+
+static bool wanted(const struct rig *rig)
+{
+	return windows_want_operators(&rig->windows, rig->now_ns, 0);
+}
+
+static struct recording *take(struct rig *rig, bool hurry)
+{
+	return windows_take(&rig->windows, rig->now_ns, true, hurry);
+}
+
+TEST(slow_warmup_is_probed_for_one_step_only)
+{
+	RIG(.schedule = {.wait = 1, .warmup = 48, .active = 1, .repeat = 1});
+
+	for (int step = 0; step < 48; step++) {
+		begin_steps(&rig, 1, 1000);
+		assert_false(wanted(&rig));
+	}
+	begin_steps(&rig, 1, 1000);
+	assert_true(wanted(&rig));
+}
+
+TEST(quick_steps_are_armed_by_time)
+{
+	RIG(.schedule = {.wait = 1000, .warmup = 1, .active = 1, .repeat = 1});
+
+	begin_steps(&rig, 500, 2);
+	assert_false(wanted(&rig));
+	begin_steps(&rig, 350, 2);
+	assert_true(wanted(&rig));
+}
+
+TEST(a_late_window_moves_and_the_next_keeps_its_place)
+{
+	RIG(.schedule = {.wait = 4, .warmup = 1, .active = 2, .repeat = 2});
+
+	begin_steps(&rig, 7, 10);
+	rig.now_ns++;
+	arm(&rig);
+	begin_steps(&rig, 10, 10);
+
+	cleanup(recording_free) struct recording *first = take(&rig, true),
+						 *second = take(&rig, true);
+
+	assert_int_equal(first->steps.items[0].number, 7);
+	assert_int_equal(first->steps.count, 2);
+	assert_non_null(strstr(first->warnings.items[0], "from step 5 to step 7"));
+	assert_int_equal(second->steps.items[0].number, 12);
+	assert_int_equal(second->warnings.count, 0);
+	assert_false(wanted(&rig));
+}
+
+TEST(only_unprobed_steps_are_the_baseline)
+{
+	RIG(.schedule = {.active = 2, .repeat = 1});
+
+	arm(&rig);
+	begin_steps(&rig, 4, 30);
+	disarm(&rig);
+	assert_null(take(&rig, false));
+	begin_steps(&rig, 3, 10);
+
+	cleanup(recording_free) struct recording *recording = take(&rig, false);
+
+	assert_int_equal(recording->unrecorded_steps, 3);
+	assert_int_equal(recording->unrecorded_step_ns, 10 * NS_PER_MS);
+}
+
+TEST(a_cut_keeps_the_unfinished_step)
+{
+	RIG(.schedule = {.active = 5, .repeat = 1});
+
+	arm(&rig);
+	begin_steps(&rig, 2, 10);
+	windows_cut(&rig.windows, (struct moment){.time_ns = rig.now_ns + 5}, "reason");
+
+	cleanup(recording_free) struct recording *recording = take(&rig, true);
+
+	assert_string_equal(recording->partial, "reason");
+	assert_int_equal(recording->steps.count, 2);
+	assert_true(recording->steps.items[0].whole);
+	assert_false(recording->steps.items[1].whole);
+}
+
+TEST(no_steps_lead_to_a_time_window)
+{
+	RIG(.schedule = {.wait = 1, .warmup = 1, .active = 3, .repeat = 1});
+
+	pass(&rig, 59000);
+	assert_false(wanted(&rig));
+	pass(&rig, 1000);
+	assert_true(wanted(&rig));
+	arm(&rig);
+	pass(&rig, 1);
+	pass(&rig, 4000);
+
+	cleanup(recording_free) struct recording *recording = take(&rig, false);
+
+	assert_int_equal(recording->end.time_ns - recording->begin.time_ns, FALLBACK_WINDOW_NS);
+	assert_null(recording->partial);
+}
+
+TEST(a_stall_between_cycles_takes_the_probes_out)
+{
+	RIG(.schedule = {.wait = 1, .active = 1});
+
+	arm(&rig);
+	begin_steps(&rig, 3, 10);
+	assert_true(wanted(&rig));
+	pass(&rig, 61000);
+	assert_false(wanted(&rig));
+	begin_steps(&rig, 1, 10);
+	assert_true(wanted(&rig));
+}
+
+TEST(waiting_for_a_first_step_has_a_price_limit)
+{
+	RIG(.schedule = {.wait = 1, .warmup = 1, .active = 3, .repeat = 1}, .from_start = true);
+
+	assert_true(wanted(&rig));
+	assert_false(windows_want_operators(&rig.windows, rig.now_ns, 10000000));
+}
+
+TEST(recordings_that_nobody_takes_do_not_pile_up)
+{
+	RIG(.schedule = {.active = 1});
+
+	arm(&rig);
+	begin_steps(&rig, 10000, 1);
+	assert_in_range(rig.windows.queue.count, 1, 100);
+	assert_false(wanted(&rig));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(slow_warmup_is_probed_for_one_step_only),
+		cmocka_unit_test(quick_steps_are_armed_by_time),
+		cmocka_unit_test(a_late_window_moves_and_the_next_keeps_its_place),
+		cmocka_unit_test(only_unprobed_steps_are_the_baseline),
+		cmocka_unit_test(a_cut_keeps_the_unfinished_step),
+		cmocka_unit_test(no_steps_lead_to_a_time_window),
+		cmocka_unit_test(a_stall_between_cycles_takes_the_probes_out),
+		cmocka_unit_test(waiting_for_a_first_step_has_a_price_limit),
+		cmocka_unit_test(recordings_that_nobody_takes_do_not_pile_up),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,51 @@
+/*
+ * empty_probes PID: the floor for an operator's cost. Puts a BPF program that does nothing on the
+ * sites that profbpf probes, prints a line, and takes it off again when its input ends.
+ */
+#include <sys/eventfd.h>
+
+#include "base/log.h"
+#include "capture/probe_set.h"
+#include "capture/uprobe_multi.h"
+#include "target/site_finder.h"
+
+static int hold_probes(struct probe_set_options *options, const struct sites *sites)
+{
+	cleanup_free uint64_t *offsets = xcalloc(sites->list.count, sizeof(*offsets));
+	eventfd_t changes;
+
+	vec_for_each (site, &sites->list)
+		offsets[options->count++] = site->offset;
+	options->offsets = offsets;
+
+	cleanup(probe_set_destroy) struct probe_set *set = probe_set_create(options);
+
+	probe_set_want(set, true);
+	if (probe_set_poll(set) || eventfd_read(options->wake, &changes) || probe_set_poll(set))
+		return 1;
+	puts("placed");
+	fflush(stdout);
+	while (getchar() != EOF)
+		continue;
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	struct process process;
+	struct library torch;
+	struct child finder;
+	cleanup(sites_free) struct sites sites = {0};
+	struct probe_set_options options = {
+		.name = "empty", .process = &process, .library = &torch, .wake = eventfd(0, 0)};
+
+	if (argc != 2 || process_open(&process, (pid_t)strtol(argv[1], NULL, 10)) ||
+	    process_open_library(&process, LIBTORCH, &torch))
+		return log_error(1, "usage: empty_probes PID, with a trainer's pid");
+	if (kernel_choose_uprobes(&options.method) ||
+	    site_finder_start(&finder, &torch, (struct site_query){.kind = QUERY_OPERATORS}) ||
+	    site_finder_finish(&finder, true, &sites))
+		return 1;
+	options.program = uprobe_load_empty_program(options.method == UPROBES_MULTI);
+	return hold_probes(&options, &sites);
+}

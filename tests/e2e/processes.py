@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 from traces import Trace
@@ -142,6 +143,14 @@ class Profbpf(Process):
     def trace(self):
         (only,) = self.traces()
         return only
+
+
+def wait_until(condition):
+    """For the few events that nothing announces."""
+    deadline = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < deadline
+        os.sched_yield()
 
 
 def patched_bytes(pid):

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from processes import TRAINERS
+from processes import TRAINERS, Process
 
 
 def whole(trace):
@@ -94,3 +94,20 @@ def test_doctor_tries_the_machine_and_the_process(trainer, profbpf):
     assert "ok      the BPF programs load" in session.out.text
     assert "ok      probes reach it" in session.out.text
     assert int(re.search(r"(\d+) operators", session.out.text)[1]) > 1000
+
+
+def test_a_launched_loop_without_a_loader_has_its_first_step_too(profbpf, python):
+    command = [python, TRAINERS / "run.py", "no_loader", "--before", 0, "--steps", 3]
+    trace = profbpf("record", "--wait", 0, "--warmup", 0, "--", *command, released=True).trace()
+
+    assert whole(trace)
+    assert not trace.info["partial"]
+
+
+def test_a_launcher_is_pointed_out(profbpf, python, started):
+    script = "import subprocess, sys, torch; subprocess.run(sys.argv[1:])"
+    launcher = started(
+        Process([python, "-B", "-c", script, python, "-B", TRAINERS / "run.py", "plain"])
+    )
+    rank = launcher.out.find(r"ready (\d+)")[1]
+    profbpf("--pid", launcher.pid, "--step-timeout", "1s").err.find(f"launcher.*--pid {rank}")

@@ -1,11 +1,13 @@
 """The trainer is left as it was found."""
 
+import contextlib
+import os
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from processes import patched_bytes
+from processes import patched_bytes, wait_until
 
 METHODS = ["auto", "tracefs"]
 
@@ -97,3 +99,30 @@ def test_suspending_is_refused(trainer, profbpf):
     session.err.find("would leave the trainer slowed")
     session.drive(gated, range(6), armed_for={2})
     assert session.trace().step_numbers == [2, 3, 4]
+
+
+def test_a_reader_that_stops_reading_does_not_keep_the_probes_in(trainer, profbpf, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    unread = os.open(tmp_path / "pipe", os.O_RDWR | os.O_NONBLOCK)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(unread, b"x" * 4096)
+    running = trainer("plain")
+    blocked = ["sh", "-c", 'exec "$@" >pipe 2>&1', "-"]
+    session = profbpf("--pid", running.pid, prefix=blocked, released=True)
+
+    wait_until(lambda: list(tmp_path.glob("*.json")) and patched_bytes(running.pid) == 0)
+    session.process.terminate()
+    session.wait()
+    os.close(unread)
+
+
+def test_a_reader_that_leaves_ends_an_endless_schedule(trainer, profbpf):
+    running = trainer("plain")
+    session = profbpf(
+        "--pid", running.pid, "--repeat", 0, prefix=["sh", "-c", '"$@" | head -1', "-"]
+    )
+
+    assert session.wait() == 0
+    assert "standard output could not be written" in session.err.text
+    assert patched_bytes(running.pid) == 0

@@ -1,6 +1,7 @@
 """Windows that end early or lose events still give a valid trace, which says so."""
 
 import signal
+import time
 
 import pytest
 
@@ -108,3 +109,14 @@ def test_a_scratch_directory_that_fills_up(trainer, profbpf):
     assert "TMPDIR" in trace.info["warnings"][0]
     assert 10_000 < len(trace.named("aten::neg_")) < 300_000
     assert trace.steps[0].end - trace.named("aten::neg_")[-1].end < 1_000_000
+
+
+def test_what_was_running_when_the_trainer_died_lasts_until_then(mid_window):
+    gated, session = mid_window("stuck")
+    killed = time.time_ns()
+    gated.process.kill()
+    trace = session.trace()
+
+    last = trace.named("stuck")[-1]
+    assert last.args["Cut"] == "end"
+    assert trace.wall(last.end) > killed - 1000

@@ -57,6 +57,7 @@ def after_mounting(arguments):
         ("--pid 1 --step label:", "label:NAME"),
         ("--pid 1 --sort-by speed", "self_cpu_time_total"),
         ("--pid 1 --json-trace-path t.json --repeat 2", "use -o DIR"),
+        ("--pid 1 --json-trace-path t.json --gzip", "must end in .gz"),
         ("--pid 1 --worker-name ../x", "no '/'"),
         ("--pid 1 -o s3://bucket", "not a URL"),
         ("doctor --wait 1", "unknown option --wait"),

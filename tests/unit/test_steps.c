@@ -133,6 +133,20 @@ TEST(the_rule_can_be_chosen)
 	check(STEP_LABEL, "NB|L(NBSL)NBS|L");
 }
 
+TEST(a_rule_fixed_during_validation_follows_training)
+{
+	struct player player = {.time_ns = 1};
+
+	player.steps = steps_create((struct step_choice){0},
+				    (struct steps_listener){on_boundary, on_restart, &player});
+	play(&player, "N_N_");
+	steps_freeze(player.steps);
+	assert_non_null(strstr(steps_rule(player.steps), "no backward"));
+	play(&player, "NBS");
+	assert_null(strstr(steps_rule(player.steps), "no backward"));
+	steps_destroy(&player.steps);
+}
+
 TEST(labels_are_told_apart)
 {
 	struct steps *steps =
@@ -152,6 +166,7 @@ int main(void)
 		cmocka_unit_test(loops_without_one_step_by_update_or_backward),
 		cmocka_unit_test(inference_drops_exhausted_fetches),
 		cmocka_unit_test(the_rule_can_be_chosen),
+		cmocka_unit_test(a_rule_fixed_during_validation_follows_training),
 		cmocka_unit_test(labels_are_told_apart),
 	};
 

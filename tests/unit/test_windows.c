@@ -187,6 +187,28 @@ TEST(waiting_for_a_first_step_has_a_price_limit)
 	assert_false(windows_want_operators(&rig.windows, rig.now_ns, 10000000));
 }
 
+TEST(a_first_step_longer_than_the_timeout_is_waited_for)
+{
+	RIG(.schedule = {.wait = 1, .warmup = 1, .active = 3, .repeat = 1});
+
+	begin_steps(&rig, 1, 10);
+	pass(&rig, 90000);
+	assert_false(rig.windows.fell_back);
+	begin_steps(&rig, 1, 10);
+	pass(&rig, 90000);
+	assert_true(wanted(&rig));
+}
+
+TEST(a_validation_pass_before_the_window_is_not_probed)
+{
+	RIG(.schedule = {.wait = 1, .warmup = 1, .active = 3, .repeat = 1});
+
+	begin_steps(&rig, 2, 10);
+	pass(&rig, 1000);
+	assert_true(wanted(&rig));
+	assert_false(windows_want_operators(&rig.windows, rig.now_ns, 10000000));
+}
+
 TEST(recordings_that_nobody_takes_do_not_pile_up)
 {
 	RIG(.schedule = {.active = 1});
@@ -208,6 +230,8 @@ int main(void)
 		cmocka_unit_test(no_steps_lead_to_a_time_window),
 		cmocka_unit_test(a_stall_between_cycles_takes_the_probes_out),
 		cmocka_unit_test(waiting_for_a_first_step_has_a_price_limit),
+		cmocka_unit_test(a_first_step_longer_than_the_timeout_is_waited_for),
+		cmocka_unit_test(a_validation_pass_before_the_window_is_not_probed),
 		cmocka_unit_test(recordings_that_nobody_takes_do_not_pile_up),
 	};
 

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/console.h"
 #include "base/text.h"
 
 #define ERASE_LINE "\r\033[K"
@@ -24,11 +25,12 @@ static void write_line(const char *tag, const char *ending, const char *format, 
 
 	vsnprintf(message, sizeof(message), format, args);
 
-	char *printable = text_printable(message, strlen(message));
+	cleanup_free char *printable = text_printable(message, strlen(message));
+	cleanup_free char *line = xasprintf("%sprofbpf: %s%s%s",
+					    atomic_exchange(&status_shown, false) ? ERASE_LINE : "",
+					    tag, printable, ending);
 
-	dprintf(STDERR_FILENO, "%sprofbpf: %s%s%s",
-		atomic_exchange(&status_shown, false) ? ERASE_LINE : "", tag, printable, ending);
-	free(printable);
+	console_write(STDERR_FILENO, line);
 	errno = saved_errno;
 }
 
@@ -59,5 +61,5 @@ bool log_status(const char *format, ...)
 void log_clear_status(void)
 {
 	if (atomic_exchange(&status_shown, false))
-		dprintf(STDERR_FILENO, ERASE_LINE);
+		console_write(STDERR_FILENO, ERASE_LINE);
 }

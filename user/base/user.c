@@ -55,6 +55,8 @@ int user_init_caller(struct user *user)
 		user->name = xasprintf("uid %u", user->uid);
 		return 0;
 	}
+	if (user->through_sudo && !getenv("SUDO_GID"))
+		user->gid = entry->pw_gid;
 	user->name = xstrdup(entry->pw_name);
 	user->home = xstrdup(entry->pw_dir);
 	if (user->through_sudo)

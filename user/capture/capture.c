@@ -28,7 +28,10 @@ struct capture {
 
 static void on_boundary(void *context, struct moment at)
 {
-	windows_boundary(&((struct capture *)context)->windows, at);
+	struct capture *capture = context;
+
+	capture->recorder.operator_hits = 0;
+	windows_boundary(&capture->windows, at);
 }
 
 static void on_restart(void *context)
@@ -78,7 +81,7 @@ int capture_start(struct process *process, const struct capture_options *options
 	windows_init(&capture->windows, &options->windows, &capture->operator_probes,
 		     (struct windows_listener){on_step, on_window_closed, capture});
 	capture->progress = (struct progress){
-		.pid = process->pid, .steps = capture->steps, .windows = &capture->windows};
+		.process = process, .steps = capture->steps, .windows = &capture->windows};
 	capture->recorder.spool.fd = -1;
 
 	int error = probes_init(&capture->probes, process, options->method, options->wake,
@@ -116,11 +119,8 @@ static struct moment drain(struct capture *capture)
 	return (struct moment){now_ns, spool_offset(&capture->recorder.spool)};
 }
 
-/*
- * `reason` is NULL if the schedule is over already. `gone`: the trainer did nothing after its last
- * record, so the window ends there.
- */
-static void stop(struct capture *capture, const char *reason, bool gone)
+/* `reason` is NULL if the schedule is over already. */
+void capture_stop(struct capture *capture, const char *reason)
 {
 	if (capture->stopped)
 		return;
@@ -129,8 +129,7 @@ static void stop(struct capture *capture, const char *reason, bool gone)
 	struct windows *windows = &capture->windows;
 
 	capture->stopped = true;
-	if (gone)
-		at.time_ns = capture->recorder.latest_ns;
+	windows->ending = true;
 	steps_flush(capture->steps);
 	if (reason && !windows->done && !windows_cut(windows, at, reason))
 		log_message(windows->cycle ? LOG_INFO : LOG_ERROR, "pid %d: %s before %s",
@@ -138,11 +137,6 @@ static void stop(struct capture *capture, const char *reason, bool gone)
 			    windows->cycle ? "the next window"
 					   : "the first window, so there is no trace");
 	probes_leave(&capture->probes);
-}
-
-void capture_stop(struct capture *capture, const char *reason)
-{
-	stop(capture, reason, false);
 }
 
 /*
@@ -157,6 +151,9 @@ static void begin_counting(struct capture *capture, bool want_operators)
 	uint64_t now_ns = clock_now_ns();
 
 	windows_start(&capture->windows, now_ns);
+	if (capture->windows.options.from_start)
+		steps_mark_start(capture->steps,
+				 (struct moment){now_ns, spool_offset(&capture->recorder.spool)});
 	log_info("pid %d: attached to %s in %" PRIu64 " ms", capture->process.pid,
 		 capture->process.name, (now_ns - capture->started_ns) / NS_PER_MS);
 }
@@ -178,10 +175,10 @@ static void poll_probes(struct capture *capture, uint64_t now_ns)
 		probe_set_state(probes->sets[GROUP_MARKERS])->complete_since_ns;
 
 	if (error == -ESRCH) {
-		stop(capture, TRAINER_EXITED, true);
+		capture_stop(capture, TRAINER_EXITED);
 	} else if (error) {
 		windows_cut(&capture->windows, drain(capture), "probing failed");
-		stop(capture, NULL, false);
+		capture_stop(capture, NULL);
 	} else if (ready && !capture->stopped && capture->windows.origin_ns == NEVER) {
 		begin_counting(capture, want_operators);
 	} else if (!ready && !capture->stopped && probes_ready(probes)) {
@@ -194,11 +191,11 @@ void capture_poll(struct capture *capture)
 	struct windows *windows = &capture->windows;
 
 	if (process_has_ended(&capture->process))
-		stop(capture, TRAINER_EXITED, true);
+		capture_stop(capture, TRAINER_EXITED);
 	else if (programs_counters(capture->probes.programs).execs)
-		stop(capture, "the trainer replaced itself with another program", true);
+		capture_stop(capture, "the trainer replaced itself with another program");
 	else if (capture->recorder.spool.error)
-		stop(capture, SCRATCH_FULL, false);
+		capture_stop(capture, SCRATCH_FULL);
 
 	if (!capture->stopped) {
 		struct moment now = drain(capture);
@@ -206,7 +203,7 @@ void capture_poll(struct capture *capture)
 		windows_tick(windows, now);
 		progress_tick(&capture->progress, now.time_ns);
 		if (windows->done && !windows->queue.count)
-			stop(capture, NULL, false);
+			capture_stop(capture, NULL);
 	}
 	poll_probes(capture, clock_now_ns());
 }
@@ -244,8 +241,8 @@ static void describe(struct capture *capture, struct recording *recording)
 	recording->step_rule = xstrdup(rule ? rule : "none: no step markers were seen");
 
 	if (capture->windows.fell_back)
-		vec_push(&recording->warnings,
-			 xstrdup("no step came within --step-timeout, so this is a time window"));
+		vec_push(&recording->warnings, xstrdup("this is a time window, because no step "
+						       "ended in time (--step-timeout)"));
 	capture->uses_gpu =
 		capture->uses_gpu || process_has_library(&capture->process, GPU_DRIVER) > 0;
 	vec_push(limits,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "target/discovery.h"
 
 #define STATUS_INTERVAL_NS (100 * NS_PER_MS)
 #define LINE_INTERVAL_NS (5 * NS_PER_S)
@@ -21,7 +22,8 @@ static void tell_rule(struct progress *progress)
 	if (!rule || rule == progress->told_rule ||
 	    !(steps_settled(progress->steps) || progress->windows->open))
 		return;
-	log_info("pid %d: step %s %s", progress->pid, progress->told_rule ? "is now" : "=", rule);
+	log_info("pid %d: step %s %s", progress->process->pid, progress->told_rule ? "is now" : "=",
+		 rule);
 	progress->told_rule = rule;
 }
 
@@ -37,13 +39,13 @@ void progress_step(struct progress *progress, uint64_t number, enum step_action 
 	bool changed = !progress->told_ns || strcmp(stage, stage_of(progress->told_action)) != 0;
 	uint64_t now_ns = clock_now_ns(), quiet_ns = now_ns - progress->told_ns;
 
-	log_debug("pid %d: step %" PRIu64 " began", progress->pid, number);
+	log_debug("pid %d: step %" PRIu64 " began", progress->process->pid, number);
 	tell_rule(progress);
 	if (action == ACTION_DONE || (!changed && quiet_ns < STATUS_INTERVAL_NS))
 		return;
 
 	cleanup_free char *line =
-		xasprintf("pid %d: step %" PRIu64 ": %s", progress->pid, number, stage);
+		xasprintf("pid %d: step %" PRIu64 ": %s", progress->process->pid, number, stage);
 
 	if (!log_status("%s", line)) {
 		if (!changed && quiet_ns < LINE_INTERVAL_NS)
@@ -63,6 +65,19 @@ static bool is_news(bool *told, bool condition)
 	return news;
 }
 
+static void tell_waiting(const struct process *process, uint64_t timeout_ns)
+{
+	pid_t child = discovery_find_below(process);
+
+	log_info("pid %d: no step seen yet; waiting up to %gs (--step-timeout), then recording "
+		 "%gs instead; --duration records at once",
+		 process->pid, seconds(timeout_ns), seconds(FALLBACK_WINDOW_NS));
+	if (child)
+		log_info("pid %d: if this is a launcher such as torchrun, profile its ranks: try "
+			 "--pid %d",
+			 process->pid, child);
+}
+
 void progress_tick(struct progress *progress, uint64_t now_ns)
 {
 	const struct windows *windows = progress->windows;
@@ -71,18 +86,15 @@ void progress_tick(struct progress *progress, uint64_t now_ns)
 	uint64_t waited_ns = now_ns - min_u64(now_ns, windows->origin_ns);
 
 	if (is_news(&progress->told_waiting,
-		    !windows->begun && !windows->done && !duration_ns &&
+		    !windows->last.time_ns && !windows->done && !duration_ns &&
 			    waited_ns >= min_u64(PATIENCE_NS, timeout_ns / 2)))
-		log_info("pid %d: no step seen yet; waiting up to %gs (--step-timeout), then "
-			 "recording "
-			 "%gs instead; --duration records at once",
-			 progress->pid, seconds(timeout_ns), seconds(FALLBACK_WINDOW_NS));
+		tell_waiting(progress->process, timeout_ns);
 	if (is_news(&progress->told_fallback, windows->fell_back))
-		log_warning("pid %d: no step within %gs; falling back to a time window",
-			    progress->pid, seconds(timeout_ns));
+		log_info("pid %d: falling back to a time window", progress->process->pid);
 	if (is_news(&progress->told_stall, windows->stalled))
-		log_warning("pid %d: no step within %gs; still waiting, Ctrl-C ends", progress->pid,
-			    seconds(timeout_ns));
+		log_warning(
+			"pid %d: the current step has run for over %gs; still waiting, Ctrl-C ends",
+			progress->process->pid, seconds(timeout_ns));
 	if (is_news(&progress->told_timed, duration_ns && windows->open))
-		log_info("pid %d: recording for %gs", progress->pid, seconds(duration_ns));
+		log_info("pid %d: recording for %gs", progress->process->pid, seconds(duration_ns));
 }

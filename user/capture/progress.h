@@ -5,7 +5,7 @@
 #include "capture/windows.h"
 
 struct progress {
-	pid_t pid;
+	const struct process *process;
 	const struct steps *steps;
 	const struct windows *windows;
 

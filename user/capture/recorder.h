@@ -20,7 +20,7 @@ struct recorder {
 	struct open_spans spans;
 	struct label_exit label_exit;
 	VEC(struct operator_site) sites; /* by address */
-	uint64_t operator_hits;
+	uint64_t operator_hits;		 /* since the owner last reset it */
 	uint64_t latest_ns;
 	uint32_t lost, lost_markers;
 };

@@ -37,7 +37,7 @@ static bool gap_held_work(struct step_rule *rule, uint64_t fetch_ns)
 
 	uint64_t usual = percentile(rule->gaps_ns, min_u64(rule->gap_count, RULE_RECENT_GAPS), 75);
 
-	return gap >= min_u64(usual / 4, LONGEST_IDLE_GAP_NS);
+	return gap >= min_u64(usual / (rule->seed_ns ? 2 : 4), LONGEST_IDLE_GAP_NS);
 }
 
 static void track_wrapper(struct step_rule *rule, const struct marker_event *event)

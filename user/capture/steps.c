@@ -25,6 +25,7 @@ struct steps {
 	VEC(struct marker_event) history;
 	unsigned score;
 	bool frozen;
+	struct moment start; /* time 0 for none */
 	struct step_rule rule;
 };
 
@@ -155,12 +156,26 @@ void steps_feed(struct steps *steps, const struct marker_event *event)
 		vec_push(&steps->history, *event);
 		if (weigh(steps, event)) {
 			steps->listener.restart(steps->listener.context);
+			if (steps->start.time_ns &&
+			    (steps->rule.kind == RULE_UPDATE || steps->rule.kind == RULE_BACKWARD))
+				steps->listener.boundary(steps->listener.context, steps->start);
 			vec_for_each (past, &steps->history)
 				step_rule_feed(&steps->rule, past);
 			return;
 		}
 	}
+	/* Training has begun after validation. Both rules begin steps at fetches, so counting goes
+	 * on. */
+	if (steps->frozen && steps->rule.kind == RULE_LOADER && event->tid == steps->rule.tid &&
+	    (event->kind & (MARKER_BACKWARD | MARKER_UPDATE)))
+		steps->rule.kind = RULE_BATCH;
 	step_rule_feed(&steps->rule, event);
+}
+
+void steps_mark_start(struct steps *steps, struct moment at)
+{
+	if (steps->rule.kind == RULE_NONE)
+		steps->start = at;
 }
 
 void steps_flush(struct steps *steps)

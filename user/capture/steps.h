@@ -51,6 +51,9 @@ void steps_destroy(struct steps **steps);
 enum marker_kind steps_classify(const struct steps *steps, const char *label, size_t length);
 void steps_feed(struct steps *steps, const struct marker_event *event);
 
+/* The trainer has not begun its loop yet, so under a rule that ends steps, one begins here. */
+void steps_mark_start(struct steps *steps, struct moment at);
+
 /* No more markers will come: tells a boundary that was waiting to be confirmed. */
 void steps_flush(struct steps *steps);
 

@@ -11,6 +11,9 @@
 /* About half a second of the trainer's time. */
 #define MAX_IDLE_HITS 500000
 
+/* A step this many times longer than usual is something else: validation, or a hang. */
+#define PATIENCE_FACTOR 10
+
 /* Past the end of a time window, so that a hit which was being written has reached the ring. */
 #define RING_SETTLE_NS (20 * NS_PER_MS)
 
@@ -109,7 +112,7 @@ static void follow_schedule(struct windows *windows, struct moment at, uint64_t 
 	if (windows->open &&
 	    (*vec_last(&windows->queue))->steps.count == windows->options.schedule.active)
 		close_window(windows, at);
-	if (windows->open || windows->done || step < windows->first_active ||
+	if (windows->open || windows->done || windows->ending || step < windows->first_active ||
 	    windows->probes->complete_since_ns > at.time_ns || windows->queue.count >= MAX_QUEUED)
 		return;
 
@@ -188,13 +191,16 @@ static void watch_for_stall(struct windows *windows, struct moment now)
 {
 	uint64_t since_ns = max_u64(windows->origin_ns, windows->last.time_ns);
 	uint64_t limit_ns = max_u64(windows->options.step_timeout_ns,
-				    10 * pace_percentile(&windows->pace.all, 50));
+				    PATIENCE_FACTOR * pace_percentile(&windows->pace.all, 50));
 
 	if (now.time_ns <= since_ns || now.time_ns - since_ns < limit_ns)
 		return;
 	if (windows->open) {
 		windows_cut(windows, now, "no step ended within --step-timeout");
-	} else if (windows->cycle == 0) {
+	} else if (windows->cycle == 0 &&
+		   (!windows->last.time_ns ||
+		    now.time_ns - since_ns >= PATIENCE_FACTOR * windows->options.step_timeout_ns)) {
+		windows->stalled = false;
 		windows->options.duration_ns = FALLBACK_WINDOW_NS;
 		windows->fell_back = true;
 	} else {
@@ -230,14 +236,24 @@ static uint64_t lead_ns(const struct probe_state *probes)
 	return max_u64(lead, FIRST_LEAD_NS) + 2 * probes->removing_took_ns;
 }
 
-bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t idle_hits)
+/* Whether the trainer is paying for probes while no window comes nearer. */
+static bool probes_are_wasted(const struct windows *windows, uint64_t elapsed_ns, uint64_t hits)
 {
+	uint64_t usual_ns = pace_percentile(&windows->pace.all, 50);
+
+	return hits > MAX_IDLE_HITS &&
+	       (!windows->last.time_ns || (usual_ns && elapsed_ns > PATIENCE_FACTOR * usual_ns));
+}
+
+bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t hits)
+{
+	uint64_t elapsed_ns = now_ns - min_u64(now_ns, windows->last.time_ns);
+
 	if (windows->done || windows->stalled)
 		return false;
 	if (windows->open || is_timed(windows))
 		return true;
-	if (windows->queue.count >= MAX_QUEUED ||
-	    (!windows->last.time_ns && idle_hits > MAX_IDLE_HITS))
+	if (windows->queue.count >= MAX_QUEUED || probes_are_wasted(windows, elapsed_ns, hits))
 		return false;
 	if (windows->begun >= windows->first_active)
 		return true; /* the next step is the window's first */
@@ -246,7 +262,6 @@ bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint
 		return true;
 
 	uint64_t step_ns = pace_quick_step_ns(&windows->pace);
-	uint64_t elapsed_ns = now_ns - min_u64(now_ns, windows->last.time_ns);
 
 	return step_ns && (double)(windows->first_active - windows->begun + 1) * (double)step_ns <
 				  (double)(lead_ns(windows->probes) + min_u64(elapsed_ns, step_ns));

@@ -47,6 +47,7 @@ struct windows {
 	uint64_t cycle;	    /* that is being recorded or waited for */
 	uint64_t first_active;
 	bool open, done, stalled, fell_back;
+	bool ending; /* set by the owner: a last boundary may close a window, but opens none */
 	VEC(struct recording *) queue; /* oldest first; the last one is `open` or all are closed */
 	uint32_t made;
 };
@@ -68,8 +69,8 @@ void windows_tick(struct windows *windows, struct moment now);
 /* Ends the schedule. Returns whether a window had begun: it is now partial, for `reason`. */
 bool windows_cut(struct windows *windows, struct moment at, const char *reason);
 
-/* `idle_hits`: operator hits that were paid for before any step was seen. */
-bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t idle_hits);
+/* `hits`: operator hits since the latest boundary. */
+bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t hits);
 
 /*
  * The oldest closed recording, which the caller now owns, or NULL. Unless `hurry`, it may be held

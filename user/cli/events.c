@@ -39,6 +39,14 @@ void events_close(struct events *events)
 	fd_close(&events->wake);
 }
 
+void events_restore_signals(const struct events *events)
+{
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	if (events->signals >= 0)
+		sigprocmask(SIG_SETMASK, &events->original_mask, NULL);
+}
+
 void events_wait(struct events *events, int timeout_ms)
 {
 	struct pollfd sources[] = {{.fd = events->signals, .events = POLLIN},

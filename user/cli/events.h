@@ -19,5 +19,8 @@ struct events {
 int events_open(struct events *events, bool may_suspend);
 void events_close(struct events *events);
 
+/* Once nothing is left to clean up: lets an interrupt end the process again. */
+void events_restore_signals(const struct events *events);
+
 /* -1 for no limit. */
 void events_wait(struct events *events, int timeout_ms);

@@ -50,9 +50,10 @@ int launch_start(struct launch *launch, char **command, const struct user *user,
 	fd_close(&writing);
 	if (read(reading, &failure, sizeof(failure)) > 0) {
 		waitpid(pid, NULL, 0);
-		return log_error(-failure,
-				 "%s cannot run %s: %s; give its full path, as sudo resets PATH",
-				 user->name, command[0], strerror(failure));
+		return log_error(
+			-failure, "%s cannot run %s: %s%s", user->name, command[0],
+			strerror(failure),
+			strchr(command[0], '/') ? "" : "; give its full path, as sudo resets PATH");
 	}
 	*launch = (struct launch){.pid = pid, .name = command[0]};
 	log_info("started %s as pid %d, user %s", command[0], pid, user->name);

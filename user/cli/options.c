@@ -265,6 +265,9 @@ static int check_record(const struct options *options, const bool *given)
 		return log_error(
 			-EINVAL,
 			"--json-trace-path names the whole path; leave out -o and --worker-name");
+	if (given[OPT_GZIP] && !ends_with(options->json_trace_path, ".gz"))
+		return log_error(-EINVAL, "with --gzip, --json-trace-path must end in .gz, or "
+					  "readers will not unpack it");
 	if (ends_with(options->json_trace_path, "/"))
 		return log_error(-EINVAL, "--json-trace-path takes a file; for a directory use -o");
 	return 0;

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <sys/resource.h>
 
+#include "base/console.h"
 #include "base/log.h"
 #include "capture/spool.h"
 #include "cli/commands.h"
@@ -107,13 +108,16 @@ static bool poll_target(struct session *session, struct target *target)
 		return false;
 	if (session->events.interrupts)
 		capture_stop(target->capture, "profbpf was interrupted");
+	else if (console_output_error())
+		capture_stop(target->capture, "standard output could not be written");
 	capture_poll(target->capture);
 
 	int status = target->saving ? saver_poll(&target->saver) : -EAGAIN;
 
 	if (status != -EAGAIN)
 		finish_saving(target, status);
-	if (!target->saving && (target->saving = capture_take(target->capture))) {
+	if (!target->saving && (session->events.interrupts || !console_is_behind()) &&
+	    (target->saving = capture_take(target->capture))) {
 		status = saver_start(&target->saver, &session->destination, target->saving);
 		if (status)
 			finish_saving(target, status);
@@ -127,6 +131,8 @@ static int profile(struct session *session)
 {
 	bool busy = true;
 
+	if (console_start())
+		return log_error(-EAGAIN, "cannot start a thread; check the limit on processes");
 	raise_descriptor_limit();
 	vec_for_each (target, &session->targets) {
 		if (capture_start(&target->process, &session->options->capture, &target->capture))
@@ -160,5 +166,10 @@ int command_record(struct options *options)
 	if (!error)
 		error = profile(&session);
 	launch_wait(&session.launch, &session.events);
+	events_restore_signals(&session.events);
+	console_stop(session.events.interrupts);
+	if (console_output_error() && console_output_error() != -EPIPE) /* as after `| head` */
+		error = log_error(-EIO, "cannot write to standard output: %s",
+				  strerror(-console_output_error()));
 	return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

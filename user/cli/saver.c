@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/console.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -122,10 +123,11 @@ int saver_poll(struct saver *saver)
 	if (!error) {
 		cleanup_free char *path = outdir_path_of(&destination->dir, saver->name);
 		cleanup_free char *printable = text_printable(path, strlen(path));
+		cleanup_free char *result = xasprintf(
+			"%s%s%s\n", text, destination->options->quiet ? "" : "Trace: ", printable);
 
 		log_clear_status();
-		printf("%s%s%s\n", text, destination->options->quiet ? "" : "Trace: ", printable);
-		fflush(stdout);
+		console_write(STDOUT_FILENO, result);
 	}
 	forget(saver);
 	return error;

@@ -6,12 +6,12 @@
 
 #define MAX_SEARCHED 64
 
-pid_t discovery_find_trainer(pid_t pid)
+pid_t discovery_find_below(const struct process *parent)
 {
 	pid_list queue = {0};
 	pid_t found = 0;
 
-	vec_push(&queue, pid);
+	process_list_children(parent, &queue);
 	for (size_t i = 0; i < queue.count && i < MAX_SEARCHED && !found; i++) {
 		cleanup(process_close) struct process process;
 
@@ -26,6 +26,15 @@ pid_t discovery_find_trainer(pid_t pid)
 	return found;
 }
 
+pid_t discovery_find_trainer(pid_t pid)
+{
+	cleanup(process_close) struct process process;
+
+	if (process_open(&process, pid))
+		return 0;
+	return process_has_library(&process, LIBTORCH) > 0 ? pid : discovery_find_below(&process);
+}
+
 int discovery_require_torch(const struct process *process)
 {
 	int loaded = process_has_library(process, LIBTORCH);
@@ -33,7 +42,7 @@ int discovery_require_torch(const struct process *process)
 	if (loaded)
 		return loaded < 0 ? process_report(process->pid, loaded) : 0;
 
-	pid_t trainer = discovery_find_trainer(process->pid);
+	pid_t trainer = discovery_find_below(process);
 
 	if (trainer)
 		return log_error(

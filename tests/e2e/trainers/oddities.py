@@ -87,6 +87,15 @@ def interleaved():
         yield job.train(batch)
 
 
+def stuck():
+    """Waits between batches inside a label."""
+    job = Job()
+    for batch in batches():
+        job.train(batch)
+        with record_function("stuck"):
+            yield
+
+
 def threaded():
     job = Job()
 

@@ -6,15 +6,15 @@ CLANG ?= clang
 CFLAGS ?= -O2 -g -D_FORTIFY_SOURCE=2 -fstack-protector-strong
 BPFTOOL ?= $(shell tools/find-bpftool)
 
-MACHINE := $(shell $(CC) -dumpmachine)
+MACHINE := $(shell $(CC) -dumpmachine 2>/dev/null)
 BPF_ARCH := $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes \
 	-Wmissing-prototypes $(if $(WERROR),-Werror)
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -Iuser -Iinclude -isystem $(BUILD)/bpf $(WARNINGS)
-BPF_FLAGS := -target bpf -O2 -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
-	-idirafter /usr/include/$(shell $(CC) -print-multiarch) -Wall $(if $(WERROR),-Werror)
-LDLIBS := -lbpf -lelf -lcapstone -lz -pthread
+BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch 2>/dev/null) -Wall $(if $(WERROR),-Werror)
+LDLIBS := -lbpf -lelf -lcapstone -liberty -lz -pthread
 
 SOURCES := $(wildcard user/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)

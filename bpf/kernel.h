@@ -28,11 +28,6 @@ struct pid {
 	struct upid numbers[1];
 } RELOCATED;
 
-struct task_struct {
-	struct task_struct *group_leader;
-	struct pid *thread_pid;
-} RELOCATED;
-
 #if defined(__TARGET_ARCH_x86)
 #include "registers_x86_64.h"
 #elif defined(__TARGET_ARCH_arm64)
@@ -40,3 +35,9 @@ struct task_struct {
 #else
 #error "profbpf supports x86-64 and arm64"
 #endif
+
+struct task_struct {
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	struct thread_struct thread;
+} RELOCATED;

@@ -7,7 +7,7 @@
  * hand. So the entry only takes a note, and the record is written by whichever of the
  * constructor and the entry's late site the thread comes to first (user/capture/label_exit.h).
  */
-#include "ring.h"
+#include "details.h"
 
 #define SHORT_LABEL_BYTES 96
 #define OLD_STRING_LENGTH_OFFSET (-24)
@@ -35,7 +35,7 @@ static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
 
 	if (!record) {
 		__sync_fetch_and_add(&counters.lost_markers, 1);
-		__sync_fetch_and_add(&counters.lost, 1);
+		count_loss();
 		return NULL;
 	}
 	*record = (struct rec_marker){
@@ -47,9 +47,9 @@ static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
 	return record;
 }
 
-static void emit(__u16 kind, __u32 role, __u64 sp, __u64 object, __u64 caller)
+static void emit(__u32 role, __u64 sp, __u64 object, __u64 caller)
 {
-	struct rec_marker *record = reserve(sizeof(*record), kind, role);
+	struct rec_marker *record = reserve(sizeof(*record), REC_MARKER, role);
 
 	if (!record)
 		return;
@@ -59,12 +59,11 @@ static void emit(__u16 kind, __u32 role, __u64 sp, __u64 object, __u64 caller)
 	submit(record);
 }
 
-/* BPF cannot fault a page in, so any read may fail. Each failure is reported. */
 static bool read_word(__u64 *word, __u64 address)
 {
 	if (!bpf_probe_read_user(word, sizeof(*word), (const void *)address))
 		return true;
-	emit(REC_FAILED_READ, 0, 0, 0, 0);
+	report_failed_read();
 	return false;
 }
 
@@ -80,7 +79,7 @@ static __always_inline void emit_label(__u32 role, __u64 object, __u64 text, __u
 
 	__u64 size = length;
 
-	asm volatile("" : "+r"(size)); /* or the compiler checks one copy and passes another */
+	keep_in_register(size);
 	if (size > room)
 		size = room;
 
@@ -90,7 +89,7 @@ static __always_inline void emit_label(__u32 role, __u64 object, __u64 text, __u
 		record->marker.name_length = LABEL_UNREADABLE;
 	submit(record);
 	if (failed && text)
-		emit(REC_FAILED_READ, 0, 0, 0, 0);
+		report_failed_read();
 }
 
 static void announce(struct entering_label *label, __u32 role, __u64 object)
@@ -117,7 +116,7 @@ static void on_label_enter(const struct registers *regs, __u64 thread, bool old_
 
 	if (bpf_map_update_elem(&entering, &thread, &label, BPF_ANY)) {
 		__sync_fetch_and_add(&counters.lost_markers, 1);
-		__sync_fetch_and_add(&counters.lost, 1);
+		count_loss();
 	}
 }
 
@@ -138,7 +137,7 @@ static void on_label_held(__u64 thread)
 		return;
 	if (read_word(&object, label->result_slot)) {
 		if (label->announced)
-			emit(REC_MARKER, SITE_LABEL_HELD, 0, object, 0);
+			emit(SITE_LABEL_HELD, 0, object, 0);
 		else
 			announce(label, SITE_LABEL_HELD, object);
 	}
@@ -151,7 +150,7 @@ static void on_label_release(__u64 sp, __u64 argument)
 	__u64 object = argument;
 
 	if (argument - sp >= LARGEST_FRAME || read_word(&object, argument))
-		emit(REC_MARKER, SITE_LABEL_RELEASE, sp, object, 0);
+		emit(SITE_LABEL_RELEASE, sp, object, 0);
 }
 
 static __always_inline const struct marker_site *site_at(__u64 address)
@@ -163,14 +162,8 @@ static __always_inline const struct marker_site *site_at(__u64 address)
 	return NULL;
 }
 
-SEC("uprobe")
-int on_marker(struct registers *regs)
+static __always_inline void handle(const struct registers *regs, const struct marker_site *site)
 {
-	const struct marker_site *site = site_at(PROBE_ADDRESS(regs));
-
-	if (!site)
-		return 0;
-
 	__u64 thread = bpf_get_current_pid_tgid(), sp = STACK_POINTER(regs) + site->stack_used;
 	__u32 role = site->role;
 
@@ -186,13 +179,51 @@ int on_marker(struct registers *regs)
 		on_label_held(thread);
 		break;
 	case SITE_LABEL_END:
-		emit(REC_MARKER, role, sp, FIRST_ARGUMENT(regs), return_address(regs, sp));
+		emit(role, sp, FIRST_ARGUMENT(regs), return_address(regs, sp));
 		break;
 	case SITE_LABEL_RELEASE:
 		on_label_release(sp, FIRST_ARGUMENT(regs));
 		break;
 	default:
-		emit(REC_MARKER, role, sp, 0, 0);
+		emit(role, sp, 0, 0);
 	}
+}
+
+SEC("?uprobe")
+int on_marker(struct registers *regs)
+{
+	const struct marker_site *site = site_at(PROBE_ADDRESS(regs));
+
+	if (site)
+		handle(regs, site);
+	return 0;
+}
+
+/* A stack just outside each end of a span shows which Python calls lie around the whole of it. */
+SEC("?uprobe")
+int on_marker_with_stacks(struct registers *regs)
+{
+	const struct marker_site *site = site_at(PROBE_ADDRESS(regs));
+	struct thread_state *thread = settings.recording ? this_thread() : NULL;
+
+	if (!site)
+		return 0;
+
+	__u32 role = site->role;
+
+	bool label_enters = role == SITE_LABEL_ENTER || role == SITE_LABEL_ENTER_OLD_ABI;
+
+	if (thread && (label_enters || role == SITE_BACKWARD_ENTER)) {
+		thread->leading = true;
+		send_stack(thread, STACK_MARKER);
+	}
+	handle(regs, site);
+	if (thread)
+		thread->leading = label_enters; /* its record comes at a later site */
+	if (role == SITE_LABEL_END || role == SITE_LABEL_RELEASE || role == SITE_BACKWARD_EXIT)
+		send_stack(thread, STACK_MARKER);
+	if (role == SITE_CATCH && thread &&
+	    STACK_POINTER(regs) + site->stack_used >= thread->top_sp)
+		thread->top_depth = 0;
 	return 0;
 }

@@ -7,6 +7,7 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 struct probe_counters counters;
+struct probe_settings settings;
 const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
 

@@ -8,7 +8,11 @@ struct registers {
 
 #define PROBE_ADDRESS(regs) ((regs)->pc)
 #define STACK_POINTER(regs) ((regs)->sp)
+#define FRAME_POINTER(regs) ((regs)->x[29])
 #define FIRST_ARGUMENT(regs) ((regs)->x[0])
+#define SECOND_ARGUMENT(regs) ((regs)->x[1])
+#define THIRD_ARGUMENT(regs) ((regs)->x[2])
+#define STACK_ARGUMENTS_OFFSET 0
 
 /* A function that returns an object gets a place for it in a register of its own. */
 #define RESULT_SLOT(regs) ((regs)->x[8])
@@ -20,3 +24,18 @@ static __always_inline __u64 return_address(const struct registers *regs, __u64 
 	(void)entry_sp;
 	return regs->x[30] & ((1ULL << 48) - 1);
 }
+
+static __always_inline void copy_argument_registers(__u64 *words, const struct registers *regs)
+{
+#pragma unroll
+	for (int i = 0; i < 8; i++)
+		words[i] = regs->x[i];
+}
+
+struct thread_struct {
+	struct {
+		unsigned long tp_value;
+	} uw;
+} RELOCATED;
+
+#define THREAD_POINTER(task) BPF_CORE_READ(task, thread.uw.tp_value)

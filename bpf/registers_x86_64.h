@@ -9,7 +9,11 @@ struct registers {
 
 #define PROBE_ADDRESS(regs) ((regs)->ip)
 #define STACK_POINTER(regs) ((regs)->sp)
+#define FRAME_POINTER(regs) ((regs)->bp)
 #define FIRST_ARGUMENT(regs) ((regs)->di)
+#define SECOND_ARGUMENT(regs) ((regs)->si)
+#define THIRD_ARGUMENT(regs) ((regs)->dx)
+#define STACK_ARGUMENTS_OFFSET 8 /* past the return address */
 
 /* A function that returns an object gets a place for it ahead of its arguments. */
 #define RESULT_SLOT(regs) ((regs)->di)
@@ -24,3 +28,19 @@ static __always_inline __u64 return_address(const struct registers *regs, __u64 
 	bpf_probe_read_user(&address, sizeof(address), (const void *)entry_sp);
 	return address;
 }
+
+static __always_inline void copy_argument_registers(__u64 *words, const struct registers *regs)
+{
+	words[0] = regs->di;
+	words[1] = regs->si;
+	words[2] = regs->dx;
+	words[3] = regs->cx;
+	words[4] = regs->r8;
+	words[5] = regs->r9;
+}
+
+struct thread_struct {
+	unsigned long fsbase;
+} RELOCATED;
+
+#define THREAD_POINTER(task) BPF_CORE_READ(task, thread.fsbase)

@@ -12,11 +12,15 @@ struct {
 } ring __weak SEC(".maps");
 
 extern struct probe_counters counters;
+extern struct probe_settings settings;
 
 /* profbpf's own pid namespace, in which ids are reported; 0 for the initial one. */
 extern const volatile __u32 pid_namespace;
 
 #define MAX_PID_NAMESPACE_DEPTH 32
+
+/* Or the compiler checks one copy of a value and uses another, which the verifier refuses. */
+#define keep_in_register(value) asm volatile("" : "+r"(value))
 
 static __always_inline __u32 id_in_namespace(struct task_struct *task)
 {
@@ -47,4 +51,47 @@ static __always_inline void fill_header(struct rec_header *header, __u16 size, _
 static __always_inline void submit(void *record)
 {
 	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+}
+
+static __always_inline int count_loss(void)
+{
+	__sync_fetch_and_add(&counters.lost, 1);
+	return 0;
+}
+
+/* For everything but markers. */
+static __always_inline bool has_bulk_room(void)
+{
+	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < RING_BYTES - RING_MARKER_RESERVE;
+}
+
+static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
+{
+	struct rec_bulk *record = has_bulk_room() ? bpf_ringbuf_reserve(&ring, size, 0) : NULL;
+
+	if (!record) {
+		count_loss();
+		return NULL;
+	}
+	fill_header(&record->header, size, kind);
+	record->lost = counters.lost;
+	return record;
+}
+
+/* BPF cannot fault a page in, so any read may fail. */
+static __always_inline void report_failed_read(void)
+{
+	struct rec_bulk *record = reserve_bulk(sizeof(*record), REC_FAILED_READ);
+
+	if (record)
+		submit(record);
+}
+
+/* 0 if it cannot be read. */
+static __always_inline __u64 peek(__u64 address)
+{
+	__u64 word;
+
+	bpf_probe_read_user(&word, sizeof(word), (const void *)address);
+	return word;
 }

@@ -3,6 +3,9 @@
 
 #include <linux/types.h>
 
+#include "input_records.h"
+#include "stack_records.h"
+
 #define RING_BYTES (16U << 20)
 
 /* Operators leave this much of the ring to markers, so that an overflow loses no step. */
@@ -15,7 +18,12 @@
 /* What a probe site stands for. docs/probes.md says where each one lies. */
 enum site_role {
 	SITE_OPERATOR_ENTER,
-	SITE_OPERATOR_EXIT,
+	SITE_OPERATOR_EXIT, /* also of an autograd node */
+	SITE_OPERATOR_FLOATS,
+	SITE_NODE_ENTER,
+	SITE_NODE_LINK, /* a tensor is given the node that will compute its gradient */
+	SITE_ALLOCATE,
+	SITE_FREE,
 	SITE_LABEL_ENTER,	  /* record_function's entry, which has the name */
 	SITE_LABEL_ENTER_OLD_ABI, /* the same with the std::string from before C++11 */
 	SITE_LABEL_CONSTRUCT,	  /* the constructor of any RecordFunction */
@@ -36,10 +44,14 @@ struct marker_site {
 };
 
 enum rec_kind {
-	REC_OPERATOR,	 /* struct rec_operator */
+	REC_OPERATOR,	 /* struct rec_operator, then its inputs' words */
+	REC_FLOATS,	 /* struct rec_floats */
+	REC_NODE,	 /* struct rec_node */
+	REC_MEMORY,	 /* struct rec_memory */
+	REC_STACK,	 /* struct rec_stack, then its frames from the innermost */
+	REC_FAILED_READ, /* struct rec_bulk */
 	REC_MARKER,	 /* struct rec_marker */
 	REC_LABEL,	 /* struct rec_label */
-	REC_FAILED_READ, /* struct rec_marker */
 };
 
 struct rec_header {
@@ -49,17 +61,50 @@ struct rec_header {
 	__u64 time_ns;
 };
 
-struct rec_operator {
+/* How every record begins. */
+struct rec_bulk {
 	struct rec_header header;
 	__u32 lost; /* records lost so far: a change places a gap in the stream */
+};
+
+struct rec_operator {
+	struct rec_header header;
+	__u32 lost;
 	__u32 site; /* the low half of the probe's address */
 	__u64 sp;
+};
+
+struct rec_floats {
+	struct rec_header header;
+	__u32 lost;
+	__u32 saved; /* a bit for each of the registers that could be read */
+	__u64 registers[FLOAT_REGISTERS];
+};
+
+struct rec_node {
+	struct rec_operator hit;
+	__u64 node, vtable, sequence;
+	__u64 python_type; /* if it is a torch.autograd.Function's */
+};
+
+struct rec_memory {
+	struct rec_header header;
+	__u32 lost;
+	__u32 is_free;
+	__u64 address, size;
+};
+
+struct rec_stack {
+	struct rec_header header;
+	__u32 lost;
+	__u16 cause;
+	__u16 cut; /* its outer frames are missing */
 };
 
 struct rec_marker {
 	struct rec_header header;
 	__u32 lost;
-	__u32 lost_markers; /* those of `lost` that were not operators */
+	__u32 lost_markers; /* those of `lost` that were markers */
 	__u32 role;
 	__u32 name_length; /* of a label, before any cut */
 	__u64 sp;	   /* as it was when the function was entered */
@@ -71,6 +116,24 @@ struct rec_marker {
 struct rec_label {
 	struct rec_marker marker;
 	char name[LABEL_MAX_BYTES];
+};
+
+struct site_plan {
+	__u32 name;
+	__u32 stack_used;
+	__u8 role;
+	struct call_plan call;
+	struct float_plan floats;
+};
+
+/* What the loader tells the programs while they run. */
+struct probe_settings {
+	__u64 node_enter, node_links[2], allocate; /* sites */
+	__u64 function_type;			   /* torch._C._FunctionBase */
+	struct tensor_layout tensors;
+	struct python_layout python;
+	__u32 recording;  /* the operator probes are all in place */
+	__u32 generation; /* how often they have been */
 };
 
 struct probe_counters {

@@ -1,4 +1,5 @@
-/* print_sites LIBRARY: a line per site, "address role emulated name", for checking by other means.
+/* print_sites LIBRARY [arguments]: a line per site, "address role emulated name", for checking by
+ * other means.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,16 +8,20 @@
 
 int main(int argc, char **argv)
 {
-	cleanup_fd int fd = argc == 2 ? open(argv[1], O_RDONLY) : -1;
+	cleanup_fd int fd = argc >= 2 ? open(argv[1], O_RDONLY) : -1;
 	cleanup(elf_file_close) struct elf_file *elf = NULL;
 	cleanup(sites_free) struct sites sites = {0};
 
 	if (elf_file_open(fd, &elf))
 		return 1;
-	sites_find(&sites, elf, (struct site_query){.kind = QUERY_OPERATORS});
+	sites_find(&sites, elf,
+		   (struct site_query){.kind = QUERY_OPERATORS, .with_arguments = argc == 3});
 	sites_find(&sites, elf, (struct site_query){.kind = QUERY_MARKERS});
 	vec_for_each (site, &sites.list) {
 		bool is_operator = site->role <= SITE_OPERATOR_EXIT;
+
+		if (argc == 3 && site->role == SITE_OPERATOR_ENTER && !site->call.known)
+			printf("0 unplanned 0 %s\n", names_get(&sites.operators, site->name)->text);
 
 		printf("%" PRIx64 " %s %d %s\n", elf_file_address_of(elf, site->offset),
 		       !is_operator			   ? "marker"

@@ -25,18 +25,19 @@ static void read_spans(struct sorter *sorter, struct names *names)
 int main(int argc, char **argv)
 {
 	cleanup(options_deinit) struct options options;
-	cleanup(names_free) struct names names = {0};
-	cleanup(nester_deinit) struct nester nester = {0};
+	const struct recording recording = {0};
 	cleanup_fd int scratch = io_open_scratch();
-	cleanup(sorter_destroy) struct sorter *sorter = sorter_create(scratch, 256);
+	cleanup(timeline_deinit) struct timeline timeline = {.recording = &recording,
+							     .sorter = sorter_create(scratch, 256)};
 	struct op_stats stats;
 
 	if (options_parse(&options, COMMAND_RECORD, argc - 1, argv + 1))
 		return 1;
-	read_spans(sorter, &names);
-	op_stats_init(&stats, &names, options.table.top_level_only);
-	for (struct span span; nester_next(&nester, sorter, &span) > 0;)
-		op_stats_add(&stats, &span);
+	timeline.steps_name = names_add(&timeline.names, "ProfilerStep*", strlen("ProfilerStep*"));
+	read_spans(timeline.sorter, &timeline.names);
+	op_stats_init(&stats, &timeline, options.table.grouping);
+	for (struct span span; timeline_next(&timeline, &span) > 0;)
+		op_stats_add(&stats, &span, (struct work){0});
 	op_stats_finish(&stats, options.table.sort_by);
 	table_write(stdout, &stats, &options.table);
 	op_stats_deinit(&stats);

@@ -33,9 +33,9 @@ static void close_fixture(struct fixture *fixture)
 static uint64_t address_of(const struct elf_file *elf, const char *name, const char *suffix)
 {
 	cleanup_free char *wanted = xasprintf("%s%s", name, suffix);
-	struct elf_function function;
+	struct elf_symbol function;
 
-	for (size_t cursor = 0; elf_file_next_function(elf, &cursor, &function);) {
+	for (size_t cursor = 0; elf_file_next_symbol(elf, &cursor, &function);) {
 		if (strcmp(function.name, wanted) == 0)
 			return function.address;
 	}
@@ -143,12 +143,15 @@ TEST(schemas_split_symbols)
 		{"add__Tensor", "add_"}, {"sum_dim_IntList", "sum"}, {"add_out", "add"},
 		{"relu_", "relu_"},	 {"addmm_out", "addmm"},     {"unknown_op", ""},
 	};
-	cleanup(names_free) struct names schemas = {0};
+	cleanup(schemas_free) struct schemas schemas = {0};
 
 	schemas_collect(&schemas, (struct elf_bytes){(const uint8_t *)DATA, sizeof(DATA) - 1});
 	for (size_t i = 0; i < ARRAY_SIZE(CASES); i++)
-		assert_int_equal(schemas_name_length(&schemas, CASES[i][0], strlen(CASES[i][0])),
-				 strlen(CASES[i][1]));
+		assert_int_equal(
+			schemas_find(&schemas, CASES[i][0], strlen(CASES[i][0])).name_length,
+			strlen(CASES[i][1]));
+	assert_false(schemas_find(&schemas, "add__Tensor", 11).returns_object);
+	assert_true(schemas_find(&schemas, "sum_dim_IntList", 15).returns_object);
 }
 
 int main(int argc, char **argv)

@@ -224,9 +224,9 @@ static void check_row(const struct op_row *row, const char *name, uint64_t count
 		      uint64_t total_ns)
 {
 	assert_string_equal(row->name.text, name);
-	assert_int_equal(row->count, count);
-	assert_int_equal(row->self_ns, self_ns);
-	assert_int_equal(row->total_ns, total_ns);
+	assert_int_equal(row->totals.count, count);
+	assert_int_equal(row->totals.self_ns, self_ns);
+	assert_int_equal(row->totals.total_ns, total_ns);
 }
 
 TEST(an_only_child_with_the_same_name_is_no_call)
@@ -243,9 +243,9 @@ TEST(an_only_child_with_the_same_name_is_no_call)
 	label(rig, LOOP, "y", 310, 320);
 	label(rig, LOOP, "z", 330, 335);
 	build(rig);
-	op_stats_init(&stats, &rig->timeline.names, false);
+	op_stats_init(&stats, &rig->timeline, (struct op_grouping){0});
 	for (struct span span; timeline_next(&rig->timeline, &span) > 0;)
-		op_stats_add(&stats, &span);
+		op_stats_add(&stats, &span, (struct work){0});
 	op_stats_finish(&stats, SORT_SELF_TIME);
 
 	assert_int_equal(stats.rows.count, 3);

@@ -1,142 +1,226 @@
 /*
- * Self time is a span's duration less its direct children's. An only child with its parent's name,
- * as when one overload calls another, is not a call of its own: the parent keeps its duration and
- * gains the child's self time. Whether a child is the only one shows when its parent ends, so the
- * first child's figures wait until then.
+ * Self time is a span's duration less its direct children's, and likewise for memory. Python calls
+ * have no rows and are no one's children. An only child with its parent's name, as when one
+ * overload calls another, is not a call of its own: the parent keeps its duration and gains the
+ * child's own share. Whether a child is the only one shows when its parent ends, so the first
+ * child's figures wait until then.
  */
 #include "analysis/op_stats.h"
 
-#define STEPS_ROW "ProfilerStep*"
+#include "timeline/inputs.h"
 
-struct op_frame {
-	struct span span;
-	uint32_t row;
-	uint32_t children;
-	uint64_t children_ns;
-	bool within_operator; /* it is one, or lies inside one */
-	bool shown;
-	struct span namesake; /* its first child, if that has its name */
-	uint64_t namesake_self_ns;
-	bool has_namesake, namesake_shown;
+#define NO_ROW UINT32_MAX
+
+struct op_call {
+	uint32_t row; /* NO_ROW if it is not shown */
+	uint64_t begin_ns;
+	struct op_totals totals;
 };
 
-void op_stats_init(struct op_stats *stats, const struct names *names, bool top_level_only)
+struct op_frame {
+	struct op_call call;
+	uint32_t name, depth, stack;
+	uint32_t children;
+	bool is_unaccounted;
+	bool within_operator; /* it is one, or lies inside one */
+	bool has_namesake;    /* its first child has its name */
+	struct op_call namesake;
+};
+
+void op_stats_init(struct op_stats *stats, const struct timeline *timeline,
+		   struct op_grouping grouping)
 {
-	*stats = (struct op_stats){
-		.names = names,
-		.top_level_only = top_level_only,
-		.row_of = xcalloc(names->list.count + 1, sizeof(*stats->row_of)),
-	};
+	*stats = (struct op_stats){.timeline = timeline, .grouping = grouping};
 }
 
 void op_stats_deinit(struct op_stats *stats)
 {
 	vec_free(&stats->rows);
 	vec_free(&stats->stack);
-	free(stats->row_of);
-	stats->row_of = NULL;
+	names_free(&stats->row_keys);
+	names_free(&stats->shapes);
+	names_free(&stats->stack_tops);
+	map_free(&stats->shape_of_inputs);
+	map_free(&stats->top_of_stack);
 }
 
-static uint32_t row_for(struct op_stats *stats, const struct span *span)
+/* These two number from 1, and give 0 where there is nothing to group by. */
+static uint32_t shape_group(struct op_stats *stats, const struct span *span)
 {
-	static char steps_name[] = STEPS_ROW;
-	bool step = span->kind == SPAN_STEP;
-	uint32_t *slot = &stats->row_of[step ? stats->names->list.count : span->name];
+	if (!stats->grouping.by_shape || span->kind != SPAN_OPERATOR || !span->call.inputs)
+		return 0;
 
-	if (!*slot) {
+	uint64_t *group = map_at(&stats->shape_of_inputs, span->call.inputs);
+
+	if (!*group) {
+		cleanup_free char *text =
+			inputs_describe(timeline_inputs(stats->timeline, span), ASPECT_DIMS);
+
+		*group = 1 + names_add(&stats->shapes, text, strlen(text));
+	}
+	return (uint32_t)*group;
+}
+
+static uint32_t stack_group(struct op_stats *stats, uint32_t stack)
+{
+	if (!stats->grouping.by_frames || !stack)
+		return 0;
+
+	uint64_t *group = map_at(&stats->top_of_stack, stack);
+
+	if (!*group) {
+		cleanup_free char *text = stack_table_join(stats->timeline->recording->stacks,
+							   stack, stats->grouping.by_frames);
+
+		*group = 1 + names_add(&stats->stack_tops, text, strlen(text));
+	}
+	return (uint32_t)*group;
+}
+
+static uint32_t row_for(struct op_stats *stats, const struct span *span, uint32_t stack)
+{
+	const struct timeline *timeline = stats->timeline;
+	const uint32_t key[] = {timeline_group_name(timeline, span), shape_group(stats, span),
+				stack_group(stats, stack)};
+	uint32_t row = names_add(&stats->row_keys, (const char *)key, sizeof(key));
+
+	if (row == stats->rows.count)
 		vec_push(&stats->rows,
 			 (struct op_row){
-				 .name = step ? (struct name){steps_name, strlen(steps_name)}
-					      : *names_get(stats->names, span->name),
+				 .name = *names_get(&timeline->names, key[0]),
+				 .shapes = key[1] ? names_get(&stats->shapes, key[1] - 1)->text
+						  : NULL,
+				 .stack = key[2] ? stack : 0,
 				 .first_seen_ns = UINT64_MAX,
 			 });
-		*slot = (uint32_t)stats->rows.count;
-	}
-	return *slot - 1;
+	return row;
 }
 
-static void count_call(struct op_row *row, const struct span *span, uint64_t self_ns)
+static void add_own_share(struct op_totals *to, const struct op_totals *from)
 {
-	row->self_ns += self_ns;
-	row->count += !(span->flags & SPAN_CONTINUED);
-	row->total_ns += span->end_ns - span->begin_ns;
-	row->first_seen_ns = min_u64(row->first_seen_ns, span->begin_ns);
+	to->self_ns += from->self_ns;
+	to->self_bytes += from->self_bytes;
+	to->flops += from->flops;
+	to->flops_ns += from->flops_ns;
+	to->unaccounted_ns += from->unaccounted_ns;
+}
+
+static void count_call(struct op_stats *stats, const struct op_call *call)
+{
+	if (call->row == NO_ROW)
+		return;
+
+	struct op_row *row = &stats->rows.items[call->row];
+
+	add_own_share(&row->totals, &call->totals);
+	row->totals.count += call->totals.count;
+	row->totals.total_ns += call->totals.total_ns;
+	row->totals.total_bytes += call->totals.total_bytes;
+	row->first_seen_ns = min_u64(row->first_seen_ns, call->begin_ns);
 }
 
 static void close_innermost(struct op_stats *stats)
 {
-	const struct op_frame *frame = &stats->stack.items[--stats->stack.count];
+	struct op_frame *frame = &stats->stack.items[--stats->stack.count];
 	struct op_frame *parent = stats->stack.count ? vec_last(&stats->stack) : NULL;
-	struct op_row *row = &stats->rows.items[frame->row];
-	uint64_t self_ns = frame->span.end_ns - frame->span.begin_ns - frame->children_ns;
+	struct op_totals *totals = &frame->call.totals;
 
-	stats->all_self_ns += self_ns;
+	stats->all_self_ns += totals->self_ns;
+	totals->unaccounted_ns = frame->is_unaccounted ? totals->self_ns : 0;
 	if (frame->has_namesake && frame->children == 1)
-		self_ns += frame->namesake_self_ns;
-	else if (frame->has_namesake && frame->namesake_shown)
-		count_call(row, &frame->namesake, frame->namesake_self_ns);
+		add_own_share(totals, &frame->namesake.totals);
+	else if (frame->has_namesake)
+		count_call(stats, &frame->namesake);
 
-	if (parent && parent->children == 1 && parent->row == frame->row) {
+	if (parent)
+		parent->call.totals.total_bytes += totals->total_bytes;
+	if (parent && parent->children == 1 && parent->name == frame->name) {
 		parent->has_namesake = true;
-		parent->namesake = frame->span;
-		parent->namesake_self_ns = self_ns;
-		parent->namesake_shown = frame->shown;
-	} else if (frame->shown) {
-		count_call(row, &frame->span, self_ns);
+		parent->namesake = frame->call;
+	} else {
+		count_call(stats, &frame->call);
 	}
 }
 
-void op_stats_add(struct op_stats *stats, const struct span *span)
+/* What no span claims has a row of its own. */
+static void add_memory(struct op_stats *stats, const struct span *span)
 {
-	bool inside_operator = false;
+	struct op_call unclaimed = {.begin_ns = span->begin_ns, .totals.count = 1};
+	struct op_call *call = stats->stack.count ? &vec_last(&stats->stack)->call : &unclaimed;
 
-	while (stats->stack.count > span->depth)
-		close_innermost(stats);
-	if (stats->stack.count) {
-		struct op_frame *parent = vec_last(&stats->stack);
-
-		parent->children++;
-		parent->children_ns += span->end_ns - span->begin_ns;
-		inside_operator = parent->within_operator;
+	call->totals.self_bytes += span->memory.bytes;
+	call->totals.total_bytes += span->memory.bytes;
+	if (call == &unclaimed) {
+		unclaimed.row = row_for(stats, span, 0);
+		count_call(stats, &unclaimed);
 	}
+}
 
+static void open_frame(struct op_stats *stats, const struct span *span, struct work work)
+{
+	struct op_frame top = {0}, *parent = stats->stack.count ? vec_last(&stats->stack) : &top;
+	uint64_t duration_ns = span->end_ns - span->begin_ns;
+	bool is_operator = span->kind == SPAN_OPERATOR;
 	struct op_frame frame = {
-		.span = *span,
-		.row = row_for(stats, span),
-		.within_operator = inside_operator || span->kind == SPAN_OPERATOR,
-		.shown = !(stats->top_level_only && inside_operator),
+		.call = {.row = NO_ROW, .begin_ns = span->begin_ns},
+		.name = span->name,
+		.depth = span->depth,
+		.stack = is_operator && span->call.stack ? span->call.stack : parent->stack,
+		.is_unaccounted = is_operator && !work.accounted,
+		.within_operator = is_operator || parent->within_operator,
 	};
 
+	frame.call.totals = (struct op_totals){
+		.count = !(span->flags & SPAN_CONTINUED),
+		.self_ns = duration_ns,
+		.total_ns = duration_ns,
+		.flops = work.flops,
+		.flops_ns = work.flops ? duration_ns : 0,
+	};
+	if (!(stats->grouping.top_level_only && parent->within_operator))
+		frame.call.row = row_for(stats, span, frame.stack);
+	parent->children++;
+	parent->call.totals.self_ns -= duration_ns;
 	vec_push(&stats->stack, frame);
 }
 
-static uint64_t sort_value(const struct op_row *row, enum op_sort_key key)
+void op_stats_add(struct op_stats *stats, const struct span *span, struct work work)
 {
-	switch (key) {
-	case SORT_SELF_TIME:
-		return row->self_ns;
-	case SORT_TOTAL_TIME:
-		return row->total_ns;
-	case SORT_AVERAGE_TIME:
-		return row->total_ns / row->count;
-	case SORT_COUNT:
-		return row->count;
-	case SORT_FIRST_SEEN:
-		break;
-	}
-	return 0;
+	while (stats->stack.count && vec_last(&stats->stack)->depth >= span->depth)
+		close_innermost(stats);
+	if (span->kind == SPAN_MEMORY)
+		add_memory(stats, span);
+	else if (!span_is_python(span))
+		open_frame(stats, span, work);
+}
+
+static double sort_value(const struct op_totals *totals, enum op_sort_key key)
+{
+	const double values[] = {
+		[SORT_SELF_TIME] = (double)totals->self_ns,
+		[SORT_TOTAL_TIME] = (double)totals->total_ns,
+		[SORT_AVERAGE_TIME] = (double)totals->total_ns / (double)totals->count,
+		[SORT_COUNT] = (double)totals->count,
+		[SORT_MEMORY] = (double)totals->total_bytes,
+		[SORT_SELF_MEMORY] = (double)totals->self_bytes,
+		[SORT_FLOPS] = (double)totals->flops,
+		[SORT_FIRST_SEEN] = 0,
+	};
+
+	return values[key];
 }
 
 static int compare_rows(const void *first, const void *second, void *key)
 {
 	const struct op_row *a = first, *b = second;
-	uint64_t value_a = sort_value(a, *(enum op_sort_key *)key);
-	uint64_t value_b = sort_value(b, *(enum op_sort_key *)key);
+	double value_a = sort_value(&a->totals, *(enum op_sort_key *)key);
+	double value_b = sort_value(&b->totals, *(enum op_sort_key *)key);
 
 	if (value_a != value_b)
 		return COMPARE(value_b, value_a);
-	return a->first_seen_ns != b->first_seen_ns ? COMPARE(a->first_seen_ns, b->first_seen_ns)
-						    : COMPARE(b->total_ns, a->total_ns);
+	return a->first_seen_ns != b->first_seen_ns
+		       ? COMPARE(a->first_seen_ns, b->first_seen_ns)
+		       : COMPARE(b->totals.total_ns, a->totals.total_ns);
 }
 
 void op_stats_finish(struct op_stats *stats, enum op_sort_key key)
@@ -146,9 +230,10 @@ void op_stats_finish(struct op_stats *stats, enum op_sort_key key)
 	while (stats->stack.count)
 		close_innermost(stats);
 	vec_for_each (row, &stats->rows) {
-		if (row->total_ns && !row->count) /* only a later piece of it is shown */
-			row->count = 1;
-		if (row->count)
+		if (row->totals.total_ns &&
+		    !row->totals.count) /* only a later piece of it is shown */
+			row->totals.count = 1;
+		if (row->totals.count)
 			stats->rows.items[kept++] = *row;
 	}
 	stats->rows.count = kept;

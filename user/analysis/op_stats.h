@@ -1,13 +1,21 @@
-/* Time per name, by the rules of torch.profiler's key_averages(). */
+/* Time, memory and work per name, by the rules of torch.profiler's key_averages(). */
 #pragma once
 
-#include "base/names.h"
-#include "timeline/span.h"
+#include "analysis/flops.h"
+
+struct op_totals {
+	uint64_t count, self_ns, total_ns;
+	int64_t self_bytes, total_bytes;
+	uint64_t flops, flops_ns; /* and the time of the calls that have a figure */
+	uint64_t unaccounted_ns;  /* self time of operators that no figure covers */
+};
 
 struct op_row {
-	struct name name; /* borrowed */
-	uint64_t count, self_ns, total_ns;
+	struct name name;   /* borrowed */
+	const char *shapes; /* borrowed; NULL unless grouped by them */
+	uint32_t stack;	    /* a call whose innermost frames the row's calls share, or 0 */
 	uint64_t first_seen_ns;
+	struct op_totals totals;
 };
 
 enum op_sort_key {
@@ -15,25 +23,35 @@ enum op_sort_key {
 	SORT_TOTAL_TIME,
 	SORT_AVERAGE_TIME,
 	SORT_COUNT,
+	SORT_MEMORY,
+	SORT_SELF_MEMORY,
+	SORT_FLOPS,
 	SORT_FIRST_SEEN,
+};
+
+struct op_grouping {
+	bool top_level_only; /* leave out the calls that lie inside an operator */
+	bool by_shape;
+	unsigned by_frames;
 };
 
 struct op_frame;
 
 struct op_stats {
-	const struct names *names;
-	bool top_level_only; /* leave out the calls that lie inside an operator */
+	const struct timeline *timeline;
+	struct op_grouping grouping;
 	VEC(struct op_row) rows;
 	uint64_t all_self_ns; /* of every span, shown or not */
 
-	uint32_t *row_of; /* by name, then the steps' row: index + 1 */
+	struct names row_keys, shapes, stack_tops;
+	struct map shape_of_inputs, top_of_stack;
 	VEC(struct op_frame) stack;
 };
 
-/* `names` must not grow from here on. */
-void op_stats_init(struct op_stats *stats, const struct names *names, bool top_level_only);
+void op_stats_init(struct op_stats *stats, const struct timeline *timeline,
+		   struct op_grouping grouping);
 void op_stats_deinit(struct op_stats *stats);
 
 /* In the order of timeline_next(). */
-void op_stats_add(struct op_stats *stats, const struct span *span);
+void op_stats_add(struct op_stats *stats, const struct span *span, struct work work);
 void op_stats_finish(struct op_stats *stats, enum op_sort_key key);

@@ -22,12 +22,6 @@ static void measure_steps(struct summary *summary, const struct recording *recor
 						   1);
 }
 
-static void copy_messages(messages *to, const messages *from)
-{
-	vec_for_each (message, from)
-		vec_push(to, xstrdup(*message));
-}
-
 void summary_init(struct summary *summary, const struct timeline *timeline)
 {
 	const struct recording *recording = timeline->recording;
@@ -36,7 +30,7 @@ void summary_init(struct summary *summary, const struct timeline *timeline)
 	*summary = (struct summary){0};
 	measure_steps(summary, recording);
 
-	copy_messages(&summary->not_measured, &recording->not_measured);
+	messages_append(&summary->not_measured, &recording->not_measured);
 	if (!summary->has_overhead)
 		vec_push(&summary->not_measured,
 			 xstrdup(summary->whole_steps
@@ -45,7 +39,7 @@ void summary_init(struct summary *summary, const struct timeline *timeline)
 
 	if (recording->partial)
 		vec_push(warnings, xasprintf("partial trace: %s", recording->partial));
-	copy_messages(warnings, &recording->warnings);
+	messages_append(warnings, &recording->warnings);
 	if (timeline->lost_events)
 		vec_push(
 			warnings,
@@ -58,8 +52,11 @@ void summary_init(struct summary *summary, const struct timeline *timeline)
 				   timeline->lost_markers));
 	if (timeline->failed_reads)
 		vec_push(warnings, xasprintf("%" PRIu64 " reads of the trainer's memory failed; "
-					     "labels may be unnamed or missing",
+					     "some labels, inputs or frames are missing",
 					     timeline->failed_reads));
+	if (timeline->inputs_dropped)
+		vec_push(warnings, xstrdup("later operators lack their inputs: the window has over "
+					   "64 MB of distinct ones"));
 	if (timeline->span_count == recording->steps.count)
 		vec_push(warnings, xstrdup("the process ran no operator during the window"));
 }

@@ -11,3 +11,9 @@ static inline void messages_free(messages *list)
 		free(*message);
 	vec_free(list);
 }
+
+static inline void messages_append(messages *to, const messages *from)
+{
+	vec_for_each (message, from)
+		vec_push(to, xstrdup(*message));
+}

@@ -35,12 +35,13 @@ static size_t decode(const char *text, size_t length, uint32_t *character)
 	return size;
 }
 
-/* C0 and C1 controls, line separators, and the marks that reorder the text around them. */
+/* C0 and C1 controls, line separators, marks that reorder text, and two that XML forbids. */
 static bool is_control(uint32_t character)
 {
 	return character < 0x20 || (character >= 0x7f && character <= 0x9f) ||
 	       (character >= 0x2028 && character <= 0x202e) ||
-	       (character >= 0x2066 && character <= 0x2069);
+	       (character >= 0x2066 && character <= 0x2069) || character == 0xfffe ||
+	       character == 0xffff;
 }
 
 void text_write_json(FILE *out, const char *text, size_t length)

@@ -39,6 +39,18 @@ char *xasprintf(const char *format, ...)
 	return must_have(text);
 }
 
+FILE *text_buffer_open(struct text_buffer *buffer)
+{
+	buffer->stream = must_have(open_memstream(&buffer->text, &buffer->size));
+	return buffer->stream;
+}
+
+char *text_buffer_close(struct text_buffer *buffer)
+{
+	fclose(buffer->stream);
+	return must_have(buffer->text);
+}
+
 bool starts_with(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0;

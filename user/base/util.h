@@ -67,6 +67,16 @@ void *xreallocarray(void *old, size_t count, size_t size) __attribute__((returns
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xasprintf(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
 
+/* A stream into memory. Closing it gives the text, which the caller frees. */
+struct text_buffer {
+	FILE *stream;
+	char *text;
+	size_t size;
+};
+
+FILE *text_buffer_open(struct text_buffer *buffer) __attribute__((returns_nonnull));
+char *text_buffer_close(struct text_buffer *buffer) __attribute__((returns_nonnull));
+
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);
 

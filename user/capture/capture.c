@@ -5,9 +5,12 @@
 #include <sys/eventfd.h>
 
 #include "base/log.h"
-#include "capture/probes.h"
+#include "capture/details.h"
 #include "capture/progress.h"
 #include "capture/recorder.h"
+
+/* How long a trainer that is importing torch may take to run its constructors. */
+#define LOADING_NS (30 * NS_PER_S)
 
 #define TRAINER_EXITED "the trainer exited"
 #define SCRATCH_FULL "the scratch directory (TMPDIR) could not take more"
@@ -15,6 +18,7 @@
 struct capture {
 	struct process process;
 	struct probes probes;
+	struct details details;
 	struct recorder recorder;
 	struct steps *steps;
 	struct windows windows;
@@ -84,11 +88,16 @@ int capture_start(struct process *process, const struct capture_options *options
 		.process = process, .steps = capture->steps, .windows = &capture->windows};
 	capture->recorder.spool.fd = -1;
 
-	int error = probes_init(&capture->probes, process, options->method, options->wake,
-				recorder_handle, &capture->recorder);
+	capture->details.content = options->content;
+
+	struct probes_options probing = {
+		{options->method, options->content, recorder_handle, &capture->recorder},
+		options->wake};
+	int error = probes_init(&capture->probes, process, &probing);
 
 	if (!error)
-		error = recorder_init(&capture->recorder, capture->steps);
+		error = recorder_init(&capture->recorder, capture->steps, &capture->details.stacks,
+				      process);
 	if (error)
 		capture_destroy(&capture);
 	*ret = capture;
@@ -99,6 +108,7 @@ void capture_destroy(struct capture **capture)
 {
 	if (!*capture)
 		return;
+	details_deinit(&(*capture)->details);
 	probes_deinit(&(*capture)->probes);
 	recorder_deinit(&(*capture)->recorder);
 	windows_deinit(&(*capture)->windows);
@@ -162,14 +172,18 @@ static void poll_probes(struct capture *capture, uint64_t now_ns)
 {
 	struct probes *probes = &capture->probes;
 	struct recorder *recorder = &capture->recorder;
-	bool ready = probes_ready(probes);
+	bool was_ready = probes_ready(probes);
+	bool ready = !capture->stopped && was_ready &&
+		     details_prepare(&capture->details, probes,
+				     now_ns - capture->started_ns < LOADING_NS);
 	bool want_operators =
 		ready && windows_want_operators(&capture->windows, now_ns, recorder->operator_hits);
 	int error = probes_poll(probes, &recorder->label_exit, want_operators);
 
 	if (!recorder->sites.count)
-		recorder_set_operators(recorder, &probes->found[QUERY_OPERATORS], &probes->torch);
-	capture->operator_probes = *probe_set_state(probes->sets[GROUP_OPERATORS]);
+		recorder_set_operators(recorder, &probes->found[QUERY_OPERATORS],
+				       &probes->libraries[LIBRARY_TORCH]);
+	capture->operator_probes = details_poll(&capture->details, probes);
 	recorder->operators_since_ns = capture->operator_probes.complete_since_ns;
 	recorder->markers_since_ns =
 		probe_set_state(probes->sets[GROUP_MARKERS])->complete_since_ns;
@@ -181,8 +195,8 @@ static void poll_probes(struct capture *capture, uint64_t now_ns)
 		capture_stop(capture, NULL);
 	} else if (ready && !capture->stopped && capture->windows.origin_ns == NEVER) {
 		begin_counting(capture, want_operators);
-	} else if (!ready && !capture->stopped && probes_ready(probes)) {
-		eventfd_write(probes->wake, 1);
+	} else if (!was_ready && probes_ready(probes)) {
+		eventfd_write(probes->options.wake, 1);
 	}
 }
 
@@ -232,6 +246,10 @@ static void describe(struct capture *capture, struct recording *recording)
 
 	recording->spool = capture->recorder.spool.fd;
 	recording->operators = &capture->probes.found[QUERY_OPERATORS].operators;
+	recording->classes = &capture->recorder.classes.names;
+	recording->stacks = &capture->details.stacks.table;
+	recording->content = capture->details.content;
+	recording->has_sequences = !capture->recorder.sequences_wrong;
 	recording->pid = capture->process.pid;
 	memcpy(recording->process_name, capture->process.name, sizeof(recording->process_name));
 	process_list_threads(&capture->process, &recording->threads);
@@ -248,9 +266,13 @@ static void describe(struct capture *capture, struct recording *recording)
 	vec_push(limits,
 		 xstrdup(capture->uses_gpu ? "GPU timeline: profbpf records the host's side only"
 					   : "GPU timeline: the process uses no GPU"));
-	vec_push(limits, xstrdup("custom operators, autograd nodes and calls through torch.ops or "
+	vec_push(limits, xstrdup("custom operators and calls through torch.ops or "
 				 "TorchScript: only the aten:: operators that they call are seen"));
 	sites_describe_limits(capture->probes.found, limits);
+	messages_append(limits, &capture->details.limits);
+	if (!recording->has_sequences)
+		vec_push(limits,
+			 xstrdup("sequence numbers: this torch's autograd node layout is unknown"));
 }
 
 struct recording *capture_take(struct capture *capture)

@@ -13,6 +13,7 @@
 struct capture_options {
 	struct window_options windows;
 	struct step_choice step;
+	struct content content;
 	enum uprobe_method method; /* from kernel_choose_uprobes() */
 	int wake;		   /* an eventfd */
 };

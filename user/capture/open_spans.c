@@ -44,6 +44,10 @@ static void tell_steps(struct open_spans *spans, const struct open_span *span, u
 		.is_end = is_end,
 	};
 
+	/* A window that begins with this span needs the stack that came just before it. */
+	if (!is_end && spans->spooling && spans->lead_in_tid == span->tid)
+		event.at.spool_offset = spans->lead_in_offset;
+	spans->lead_in_tid = 0;
 	vec_for_each (other, &spans->list) {
 		if (other->tid == span->tid && other->begin_ns <= span->begin_ns)
 			event.inside |= other->kind;

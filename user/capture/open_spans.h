@@ -22,6 +22,8 @@ struct open_spans {
 	struct spool *spool;
 	bool spooling;
 	uint64_t abandoned_ns;
+	uint64_t lead_in_offset; /* of the latest stack that a marker sent ahead of itself */
+	uint32_t lead_in_tid;
 	VEC(struct open_span) list; /* oldest first */
 };
 

@@ -5,31 +5,71 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-static const char *const GROUP_NAMES[GROUP_COUNT] = {"marker", "catch", "label pairing",
-						     "label release", "operator"};
+static const struct {
+	const char *name;
+	enum library_kind library;
+	enum program_kind program;
+} GROUPS[GROUP_COUNT] = {
+	[GROUP_MARKERS] = {"marker", LIBRARY_TORCH, PROGRAM_MARKERS},
+	[GROUP_CATCH] = {"catch", LIBRARY_RUNTIME, PROGRAM_MARKERS},
+	[GROUP_LABEL_PAIRING] = {"label pairing", LIBRARY_TORCH, PROGRAM_MARKERS},
+	[GROUP_LABEL_RELEASE] = {"label release", LIBRARY_TORCH, PROGRAM_MARKERS},
+	[GROUP_OPERATORS] = {"operator", LIBRARY_TORCH, PROGRAM_OPERATORS},
+	[GROUP_MEMORY] = {"memory", LIBRARY_C10, PROGRAM_MEMORY},
+};
+
+/* LIBRARY_TORCH where none is given. */
+static const enum library_kind SEARCHED[QUERY_COUNT] = {
+	[QUERY_CATCH] = LIBRARY_RUNTIME,	 [QUERY_ALLOCATOR] = LIBRARY_C10,
+	[QUERY_BINDINGS] = LIBRARY_BINDINGS,	 [QUERY_PYTHON_PROGRAM] = LIBRARY_PROGRAM,
+	[QUERY_PYTHON_LIBRARY] = LIBRARY_PYTHON,
+};
 
 static int find(struct probes *probes, enum site_query_kind kind, uint64_t return_offset)
 {
-	return site_finder_start(&probes->finders[kind],
-				 kind == QUERY_CATCH ? &probes->runtime : &probes->torch,
-				 (struct site_query){kind, return_offset});
+	const struct library *library = &probes->libraries[SEARCHED[kind]];
+	struct site_query query = {kind, return_offset,
+				   probes->options.programs.content.record_shapes};
+
+	return library->fd < 0 ? 0 : site_finder_start(&probes->finders[kind], library, query);
 }
 
-int probes_init(struct probes *probes, struct process *process, enum uprobe_method method, int wake,
-		record_handler *handler, void *context)
+/* Any but libtorch may be missing. */
+static int open_libraries(struct probes *probes)
 {
-	*probes = (struct probes){
-		.process = process, .method = method, .wake = wake, .runtime.fd = -1};
+	const struct content *content = &probes->options.programs.content;
+	cleanup_free char *program = process_program_name(probes->process);
+	const char *const names[LIBRARY_COUNT] = {
+		[LIBRARY_RUNTIME] = CXX_RUNTIME,
+		[LIBRARY_BINDINGS] = LIBTORCH_PYTHON,
+		[LIBRARY_C10] = content->record_shapes || content->profile_memory ? LIBC10 : NULL,
+		[LIBRARY_PROGRAM] = content_needs_python(content) ? program : NULL,
+		[LIBRARY_PYTHON] = content_needs_python(content) ? LIBPYTHON : NULL,
+	};
 
-	int error = process_open_library(process, LIBTORCH, &probes->torch);
+	for (int kind = 0; kind < LIBRARY_COUNT; kind++) {
+		probes->libraries[kind].fd = -1;
+		if (names[kind])
+			process_open_library(probes->process, names[kind],
+					     &probes->libraries[kind]);
+	}
+	return process_open_library(probes->process, LIBTORCH, &probes->libraries[LIBRARY_TORCH]);
+}
+
+int probes_init(struct probes *probes, struct process *process,
+		const struct probes_options *options)
+{
+	*probes = (struct probes){.process = process, .options = *options};
+
+	int error = open_libraries(probes);
 
 	if (error)
 		return process_report(process->pid, error);
-	error = find(probes, QUERY_MARKERS, 0);
-	if (!error && !process_open_library(process, CXX_RUNTIME, &probes->runtime))
-		error = find(probes, QUERY_CATCH, 0);
-	return error ? error
-		     : programs_load(process->pid, method, handler, context, &probes->programs);
+	for (int kind = 0; kind < QUERY_COUNT && !error; kind++) {
+		if (kind == QUERY_MARKERS || SEARCHED[kind] != LIBRARY_TORCH)
+			error = find(probes, kind, 0);
+	}
+	return error ? error : programs_load(process->pid, &options->programs, &probes->programs);
 }
 
 void probes_deinit(struct probes *probes)
@@ -41,8 +81,8 @@ void probes_deinit(struct probes *probes)
 		sites_free(&probes->found[kind]);
 	}
 	programs_unload(&probes->programs);
-	library_close(&probes->torch);
-	library_close(&probes->runtime);
+	for (int kind = 0; kind < LIBRARY_COUNT; kind++)
+		library_close(&probes->libraries[kind]);
 }
 
 static enum probe_group group_of(enum site_role role)
@@ -50,7 +90,13 @@ static enum probe_group group_of(enum site_role role)
 	switch (role) {
 	case SITE_OPERATOR_ENTER:
 	case SITE_OPERATOR_EXIT:
+	case SITE_OPERATOR_FLOATS:
+	case SITE_NODE_ENTER:
+	case SITE_NODE_LINK:
 		return GROUP_OPERATORS;
+	case SITE_ALLOCATE:
+	case SITE_FREE:
+		return GROUP_MEMORY;
 	case SITE_LABEL_CONSTRUCT:
 	case SITE_LABEL_END:
 		return GROUP_LABEL_PAIRING;
@@ -65,32 +111,38 @@ static enum probe_group group_of(enum site_role role)
 
 static int create_set(struct probes *probes, const struct sites *sites, enum probe_group group)
 {
-	const struct library *library = group == GROUP_CATCH ? &probes->runtime : &probes->torch;
+	const struct library *library = &probes->libraries[GROUPS[group].library];
 	cleanup_free uint64_t *offsets = xcalloc(sites->list.count, sizeof(*offsets));
-	bool operators = group == GROUP_OPERATORS;
 	size_t count = 0;
 
+	if (group == GROUP_MEMORY &&
+	    !(probes->options.programs.content.profile_memory && sites_have(sites, SITE_ALLOCATE) &&
+	      sites_have(sites, SITE_FREE)))
+		return 0;
 	vec_for_each (site, &sites->list) {
-		struct marker_site marker = {library_address_of(library, site->offset), site->role,
-					     site->stack_used};
+		uint64_t address = library_address_of(library, site->offset);
 
 		if (group_of(site->role) != group)
 			continue;
-		if (!marker.address ||
-		    (!operators && programs_add_marker(probes->programs, marker)))
+		if (!address)
 			return log_error(-ENOEXEC, "pid %d has not finished loading %s; try again",
 					 probes->process->pid, library->path);
+
+		int error = programs_add_site(probes->programs, site, address);
+
+		if (error)
+			return log_error(error, "cannot prepare the probes for %s: %s",
+					 library->path, strerror(-error));
 		offsets[count++] = site->offset;
 	}
 	if (count && !probes->sets[group])
 		probes->sets[group] = probe_set_create(&(struct probe_set_options){
-			.name = GROUP_NAMES[group],
+			.name = GROUPS[group].name,
 			.process = probes->process,
 			.library = library,
-			.method = probes->method,
-			.program = operators ? programs_operator_fd(probes->programs)
-					     : programs_marker_fd(probes->programs),
-			.wake = probes->wake,
+			.method = probes->options.programs.method,
+			.program = programs_fd(probes->programs, GROUPS[group].program),
+			.wake = probes->options.wake,
 			.offsets = offsets,
 			.count = count,
 		});
@@ -113,7 +165,7 @@ static int collect_sites(struct probes *probes, enum site_query_kind kind)
 		return log_error(-ENOEXEC,
 				 "%s does not export the functions that profbpf probes; it needs "
 				 "torch 2.1 or later",
-				 probes->torch.path);
+				 probes->libraries[LIBRARY_TORCH].path);
 	/* The markers first: they can be watching the steps while the long search runs. */
 	return !error && kind == QUERY_MARKERS ? find(probes, QUERY_OPERATORS, 0) : error;
 }
@@ -137,6 +189,7 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 	if (is_complete(probes, GROUP_LABEL_PAIRING))
 		probe_set_want(sets[GROUP_MARKERS], true);
 	probe_set_want(sets[GROUP_OPERATORS], want_operators);
+	probe_set_want(sets[GROUP_MEMORY], want_operators);
 }
 
 static int prepare(struct probes *probes, const struct label_exit *learned, bool want_operators)
@@ -148,7 +201,7 @@ static int prepare(struct probes *probes, const struct label_exit *learned, bool
 	if (return_address && !probes->release_sought) {
 		probes->release_sought = true;
 		error = find(probes, QUERY_LABEL_RELEASE,
-			     library_offset_of(&probes->torch, return_address));
+			     library_offset_of(&probes->libraries[LIBRARY_TORCH], return_address));
 	}
 	for (int kind = 0; kind < QUERY_COUNT && !error; kind++)
 		error = collect_sites(probes, kind);
@@ -172,9 +225,25 @@ int probes_poll(struct probes *probes, const struct label_exit *learned, bool wa
 
 bool probes_ready(const struct probes *probes)
 {
-	return probes->sets[GROUP_MARKERS] && is_complete(probes, GROUP_MARKERS) &&
-	       !child_running(&probes->finders[QUERY_CATCH]) && is_complete(probes, GROUP_CATCH) &&
-	       probes->sets[GROUP_OPERATORS];
+	for (int kind = 0; kind < QUERY_COUNT; kind++) {
+		if (kind != QUERY_LABEL_RELEASE && child_running(&probes->finders[kind]))
+			return false;
+	}
+	return probes->sets[GROUP_OPERATORS] && is_complete(probes, GROUP_MARKERS) &&
+	       is_complete(probes, GROUP_CATCH);
+}
+
+struct probe_state probes_window_state(const struct probes *probes)
+{
+	struct probe_state state = *probe_set_state(probes->sets[GROUP_OPERATORS]);
+	const struct probe_state *memory = probe_set_state(probes->sets[GROUP_MEMORY]);
+
+	if (probes->sets[GROUP_MEMORY]) {
+		state.complete_since_ns =
+			max_u64(state.complete_since_ns, memory->complete_since_ns);
+		state.last_removed_ns = max_u64(state.last_removed_ns, memory->last_removed_ns);
+	}
+	return state;
 }
 
 void probes_leave(struct probes *probes)

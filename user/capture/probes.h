@@ -11,15 +11,30 @@ enum probe_group {
 	GROUP_CATCH,	     /* in the C++ runtime */
 	GROUP_LABEL_PAIRING, /* until the release site is proven: see label_exit.h */
 	GROUP_LABEL_RELEASE,
-	GROUP_OPERATORS, /* only around a window */
+	GROUP_OPERATORS, /* these two only around a window */
+	GROUP_MEMORY,
 	GROUP_COUNT,
+};
+
+enum library_kind {
+	LIBRARY_TORCH,
+	LIBRARY_RUNTIME,
+	LIBRARY_C10,
+	LIBRARY_BINDINGS,
+	LIBRARY_PROGRAM,
+	LIBRARY_PYTHON,
+	LIBRARY_COUNT,
+};
+
+struct probes_options {
+	struct program_options programs;
+	int wake; /* an eventfd */
 };
 
 struct probes {
 	struct process *process;
-	enum uprobe_method method;
-	int wake;
-	struct library torch, runtime;
+	struct probes_options options;
+	struct library libraries[LIBRARY_COUNT]; /* closed if absent or not needed */
 	struct programs *programs;
 
 	struct child finders[QUERY_COUNT];
@@ -30,8 +45,8 @@ struct probes {
 };
 
 /* Reports a failure. probes_deinit() is needed either way, and waits until the probes are gone. */
-int probes_init(struct probes *probes, struct process *process, enum uprobe_method method, int wake,
-		record_handler *handler, void *context);
+int probes_init(struct probes *probes, struct process *process,
+		const struct probes_options *options);
 void probes_deinit(struct probes *probes);
 
 /* Moves everything along without blocking. Fails as probe_set_poll() does. */
@@ -39,6 +54,9 @@ int probes_poll(struct probes *probes, const struct label_exit *learned, bool wa
 
 /* Whether markers are being seen and operators can be asked for. */
 bool probes_ready(const struct probes *probes);
+
+/* Of all the probes that a window needs, as one. */
+struct probe_state probes_window_state(const struct probes *probes);
 
 /* Begins to remove them all, for good. */
 void probes_leave(struct probes *probes);

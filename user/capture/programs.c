@@ -1,5 +1,6 @@
 #include "capture/programs.h"
 
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <sys/stat.h>
 
@@ -13,8 +14,8 @@
 struct programs {
 	struct probes *skeleton;
 	struct ring_buffer *ring;
-	record_handler *handler;
-	void *context;
+	struct program_options options;
+	struct bpf_program *chosen[PROGRAM_COUNT]; /* NULL if not needed */
 	size_t marker_count;
 	uint64_t drain_until_ns;
 };
@@ -36,7 +37,7 @@ static int on_record(void *context, void *data, size_t size)
 	const struct rec_header *record = data;
 
 	(void)size;
-	programs->handler(programs->context, record);
+	programs->options.handler(programs->options.context, record);
 	return record->time_ns > programs->drain_until_ns ? -EAGAIN : 0;
 }
 
@@ -49,7 +50,30 @@ static uint32_t own_pid_namespace(void)
 	return (uint32_t)status.st_ino;
 }
 
-static int load(struct programs *programs, pid_t pid, enum uprobe_method method)
+static void choose(struct programs *programs)
+{
+	const struct content *content = &programs->options.content;
+	const struct probes *skeleton = programs->skeleton;
+	struct bpf_program **chosen = programs->chosen;
+	bool stacks = content_needs_python(content);
+
+	chosen[PROGRAM_MARKERS] =
+		stacks ? skeleton->progs.on_marker_with_stacks : skeleton->progs.on_marker;
+	chosen[PROGRAM_OPERATORS] = stacks || content->record_shapes
+					    ? skeleton->progs.on_operator_in_detail
+					    : skeleton->progs.on_operator;
+	chosen[PROGRAM_MEMORY] = content->profile_memory ? skeleton->progs.on_memory : NULL;
+	chosen[PROGRAM_SAMPLES] = content->with_stack ? skeleton->progs.on_sample : NULL;
+	for (int kind = 0; kind < PROGRAM_COUNT; kind++) {
+		if (!chosen[kind])
+			continue;
+		bpf_program__set_autoload(chosen[kind], true);
+		if (kind != PROGRAM_SAMPLES && programs->options.method == UPROBES_MULTI)
+			bpf_program__set_expected_attach_type(chosen[kind], ATTACH_UPROBE_MULTI);
+	}
+}
+
+static int load(struct programs *programs, pid_t pid)
 {
 	struct probes *skeleton = programs->skeleton = probes__open();
 
@@ -57,12 +81,7 @@ static int load(struct programs *programs, pid_t pid, enum uprobe_method method)
 		return -errno;
 	skeleton->rodata->target_pid = (uint32_t)pid;
 	skeleton->rodata->pid_namespace = own_pid_namespace();
-	if (method == UPROBES_MULTI) {
-		bpf_program__set_expected_attach_type(skeleton->progs.on_operator,
-						      ATTACH_UPROBE_MULTI);
-		bpf_program__set_expected_attach_type(skeleton->progs.on_marker,
-						      ATTACH_UPROBE_MULTI);
-	}
+	choose(programs);
 
 	int error = probes__load(skeleton);
 
@@ -77,17 +96,15 @@ static int load(struct programs *programs, pid_t pid, enum uprobe_method method)
 	return programs->ring ? 0 : -errno;
 }
 
-int programs_load(pid_t pid, enum uprobe_method method, record_handler *handler, void *context,
-		  struct programs **ret)
+int programs_load(pid_t pid, const struct program_options *options, struct programs **ret)
 {
 	struct programs *programs = xcalloc(1, sizeof(*programs));
 
-	programs->handler = handler;
-	programs->context = context;
+	programs->options = *options;
 	libbpf_set_strict_mode(LIBBPF_STRICT_ALL); /* for libbpf before 1.0 */
 	libbpf_set_print(on_libbpf_message);
 
-	int error = load(programs, pid, method);
+	int error = load(programs, pid);
 
 	if (error) {
 		programs_unload(&programs);
@@ -109,22 +126,54 @@ void programs_unload(struct programs **programs)
 	*programs = NULL;
 }
 
-int programs_operator_fd(const struct programs *programs)
+int programs_fd(const struct programs *programs, enum program_kind kind)
 {
-	return bpf_program__fd(programs->skeleton->progs.on_operator);
+	return bpf_program__fd(programs->chosen[kind]);
 }
 
-int programs_marker_fd(const struct programs *programs)
+static int add_plan(const struct programs *programs, const struct site *site, uint32_t address)
 {
-	return bpf_program__fd(programs->skeleton->progs.on_marker);
+	const struct probes *skeleton = programs->skeleton;
+	struct site_plan plan = {site->name, site->stack_used, (uint8_t)site->role, site->call,
+				 site->floats};
+
+	if (programs->chosen[PROGRAM_OPERATORS] != skeleton->progs.on_operator_in_detail)
+		return 0;
+	return bpf_map_update_elem(bpf_map__fd(skeleton->maps.plans), &address, &plan, BPF_ANY);
 }
 
-int programs_add_marker(struct programs *programs, struct marker_site site)
+int programs_add_site(struct programs *programs, const struct site *site, uint64_t address)
 {
-	if (programs->marker_count == MAX_MARKER_SITES)
-		return -E2BIG;
-	programs->skeleton->bss->marker_sites[programs->marker_count++] = site;
-	return 0;
+	struct probe_settings *settings = programs_settings(programs);
+
+	switch (site->role) {
+	case SITE_OPERATOR_ENTER:
+	case SITE_OPERATOR_EXIT:
+	case SITE_OPERATOR_FLOATS:
+		return add_plan(programs, site, (uint32_t)address);
+	case SITE_NODE_ENTER:
+		settings->node_enter = address;
+		return 0;
+	case SITE_NODE_LINK:
+		settings->node_links[settings->node_links[0] != 0] = address;
+		return 0;
+	case SITE_ALLOCATE:
+		settings->allocate = address;
+		return 0;
+	case SITE_FREE:
+		return 0;
+	default:
+		if (programs->marker_count == MAX_MARKER_SITES)
+			return -E2BIG;
+		programs->skeleton->bss->marker_sites[programs->marker_count++] =
+			(struct marker_site){address, site->role, site->stack_used};
+		return 0;
+	}
+}
+
+struct probe_settings *programs_settings(struct programs *programs)
+{
+	return &programs->skeleton->bss->settings;
 }
 
 struct probe_counters programs_counters(const struct programs *programs)

@@ -3,24 +3,40 @@
 
 #include <sys/types.h>
 
+#include "capture/content.h"
 #include "capture/kernel.h"
-#include "records.h"
+#include "target/sites.h"
 
 struct programs;
 
 typedef void record_handler(void *context, const struct rec_header *record);
 
+struct program_options {
+	enum uprobe_method method;
+	struct content content; /* only the programs that it needs are loaded */
+	record_handler *handler;
+	void *context;
+};
+
+enum program_kind {
+	PROGRAM_MARKERS,
+	PROGRAM_OPERATORS,
+	PROGRAM_MEMORY,
+	PROGRAM_SAMPLES,
+	PROGRAM_COUNT,
+};
+
 /* Reports a failure. */
-int programs_load(pid_t pid, enum uprobe_method method, record_handler *handler, void *context,
-		  struct programs **ret);
+int programs_load(pid_t pid, const struct program_options *options, struct programs **ret);
 void programs_unload(struct programs **programs);
 
-int programs_operator_fd(const struct programs *programs);
-int programs_marker_fd(const struct programs *programs);
+int programs_fd(const struct programs *programs, enum program_kind kind);
 
-/* Tells the marker program about a site, before it is probed. -E2BIG past MAX_MARKER_SITES. */
-int programs_add_marker(struct programs *programs, struct marker_site site);
+/* Tells the programs about a site, before it is probed. */
+int programs_add_site(struct programs *programs, const struct site *site, uint64_t address);
 
+/* Writes take effect at once. */
+struct probe_settings *programs_settings(struct programs *programs);
 struct probe_counters programs_counters(const struct programs *programs);
 
 /* Hands over the records up to `now_ns` at least, and not endlessly more if they keep coming. */

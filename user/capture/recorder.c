@@ -2,8 +2,14 @@
 
 #include "base/clock.h"
 
-int recorder_init(struct recorder *recorder, struct steps *steps)
+#define PYTHON_NODE "N5torch8autograd6PyNodeE"
+#define ACCUMULATE_GRAD "N5torch8autograd14AccumulateGradE"
+
+int recorder_init(struct recorder *recorder, struct steps *steps, struct stack_reader *stacks,
+		  const struct process *process)
 {
+	recorder->stacks = stacks;
+	recorder->classes.process = process;
 	recorder->markers_since_ns = recorder->operators_since_ns = NEVER;
 	recorder->spans = (struct open_spans){.steps = steps, .spool = &recorder->spool};
 	return spool_open(&recorder->spool);
@@ -13,6 +19,7 @@ void recorder_deinit(struct recorder *recorder)
 {
 	open_spans_deinit(&recorder->spans);
 	spool_close(&recorder->spool);
+	classes_free(&recorder->classes);
 	vec_free(&recorder->sites);
 }
 
@@ -31,8 +38,7 @@ void recorder_set_operators(struct recorder *recorder, const struct sites *sites
 				 .address = (uint32_t)library_address_of(library, site->offset),
 				 .stack_used = site->stack_used,
 				 .name = site->name,
-				 .kind = site->role == SITE_OPERATOR_ENTER ? SPOOL_ENTER
-									   : SPOOL_EXIT,
+				 .role = site->role,
 			 });
 	if (recorder->sites.count)
 		qsort(recorder->sites.items, recorder->sites.count, sizeof(struct operator_site),
@@ -64,32 +70,147 @@ void recorder_note_losses(struct recorder *recorder, uint32_t lost, uint32_t los
 		open_spans_abandon(&recorder->spans, recorder->latest_ns, now_ns);
 }
 
-static void write_frame(struct recorder *recorder, const struct rec_header *header, uint32_t kind,
-			uint64_t sp, uint32_t name)
+/* The start of a spool record for the same instant as a ring record. */
+static struct rec_header header_for(const struct rec_header *source, enum spool_kind kind,
+				    size_t size)
+{
+	return (struct rec_header){(uint16_t)size, kind, source->tid, source->time_ns};
+}
+
+static void write_failed_read(struct recorder *recorder, const struct rec_header *source)
+{
+	struct rec_header record = header_for(source, SPOOL_FAILED_READ, sizeof(record));
+
+	spool_append(&recorder->spool, &record);
+}
+
+static const struct operator_site *site_of(const struct recorder *recorder,
+					   const struct rec_operator *hit)
+{
+	const struct operator_site key = {.address = hit->site};
+
+	return bsearch(&key, recorder->sites.items, recorder->sites.count, sizeof(key),
+		       compare_sites);
+}
+
+static void write_hit(struct recorder *recorder, const struct rec_operator *hit,
+		      const struct operator_site *site, size_t input_bytes)
 {
 	struct spool_frame frame = {
-		.header = {sizeof(frame), (uint16_t)kind, header->tid, header->time_ns},
-		.sp = sp,
-		.name = name,
+		.header = header_for(&hit->header,
+				     site->role == SITE_OPERATOR_EXIT ? SPOOL_EXIT : SPOOL_ENTER,
+				     sizeof(frame) + input_bytes),
+		.sp = hit->sp + site->stack_used,
+		.name = site->name,
 	};
 
-	if (recorder->spans.spooling)
-		spool_append(&recorder->spool, &frame.header);
+	spool_append_parts(&recorder->spool, &frame.header, sizeof(frame), hit + 1, input_bytes);
 }
 
 static void on_operator(struct recorder *recorder, const struct rec_operator *hit)
 {
-	const struct operator_site key = {.address = hit->site};
-	const struct operator_site *site = bsearch(
-		&key, recorder->sites.items, recorder->sites.count, sizeof(key), compare_sites);
+	const struct operator_site *site = site_of(recorder, hit);
 
-	recorder->operator_hits++;
-	if (hit->lost != recorder->lost)
-		recorder_note_losses(recorder, hit->lost, recorder->lost_markers,
-				     hit->header.time_ns);
 	if (site)
-		write_frame(recorder, &hit->header, site->kind, hit->sp + site->stack_used,
-			    site->name);
+		write_hit(recorder, hit, site, hit->header.size - sizeof(*hit));
+}
+
+static void on_node(struct recorder *recorder, const struct rec_node *hit)
+{
+	const struct operator_site *site = site_of(recorder, &hit->hit);
+	bool evaluated = site && site->role == SITE_NODE_ENTER;
+	struct spool_node node = {
+		.header = header_for(&hit->hit.header, evaluated ? SPOOL_NODE : SPOOL_LINK,
+				     sizeof(node)),
+		.address = hit->node,
+		.class_name = classes_of_vtable(&recorder->classes, hit->vtable),
+	};
+
+	if (evaluated)
+		write_hit(recorder, &hit->hit, site, 0);
+	if (node.class_name == NAME_NONE) {
+		write_failed_read(recorder, &node.header);
+		return;
+	}
+
+	const char *class = names_get(&recorder->classes.names, (uint32_t)node.class_name)->text;
+	uint32_t python_class =
+		strcmp(class, PYTHON_NODE) == 0
+			? classes_of_python_type(&recorder->classes, hit->python_type)
+			: NAME_NONE;
+
+	/* The one class whose number is known proves the place. */
+	recorder->sequences_wrong |=
+		strcmp(class, ACCUMULATE_GRAD) == 0 && hit->sequence != NO_SEQUENCE;
+	if (python_class != NAME_NONE)
+		node.class_name = python_class;
+	node.sequence = hit->sequence;
+	spool_append(&recorder->spool, &node.header);
+}
+
+static void on_floats(struct recorder *recorder, const struct rec_floats *floats)
+{
+	struct spool_floats record = {
+		.header = header_for(&floats->header, SPOOL_FLOATS, sizeof(record)),
+		.saved = floats->saved};
+
+	memcpy(record.registers, floats->registers, sizeof(record.registers));
+	spool_append(&recorder->spool, &record.header);
+}
+
+static void on_memory(struct recorder *recorder, const struct rec_memory *block)
+{
+	struct spool_memory record = {header_for(&block->header, SPOOL_MEMORY, sizeof(record)),
+				      block->address, block->is_free ? 0 : block->size};
+
+	if (block->address && (block->is_free || block->size))
+		spool_append(&recorder->spool, &record.header);
+}
+
+static void on_stack(struct recorder *recorder, const struct rec_stack *stack)
+{
+	bool failed = false;
+	struct spool_stack record = {header_for(&stack->header, SPOOL_STACK, sizeof(record)),
+				     stack_reader_read(recorder->stacks, stack, &failed),
+				     stack->cause};
+
+	if (failed && stack->cause >= STACK_SAMPLE) /* it met a frame that was being set up */
+		return;
+	if (failed)
+		write_failed_read(recorder, &stack->header);
+	if (stack->cause == STACK_MARKER) {
+		recorder->spans.lead_in_tid = stack->header.tid;
+		recorder->spans.lead_in_offset = spool_offset(&recorder->spool);
+	}
+	spool_append(&recorder->spool, &record.header);
+}
+
+/* Records that matter only within a window. */
+static void on_bulk(struct recorder *recorder, const struct rec_header *record)
+{
+	if (record->kind == REC_OPERATOR)
+		on_operator(recorder, (const void *)record);
+	else if (record->kind == REC_FLOATS)
+		on_floats(recorder, (const void *)record);
+	else if (record->kind == REC_NODE)
+		on_node(recorder, (const void *)record);
+	else if (record->kind == REC_MEMORY)
+		on_memory(recorder, (const void *)record);
+	else if (record->kind == REC_STACK)
+		on_stack(recorder, (const void *)record);
+	else
+		write_failed_read(recorder, record);
+}
+
+static void on_catch(struct recorder *recorder, const struct rec_marker *marker)
+{
+	struct spool_frame frame = {
+		.header = header_for(&marker->header, SPOOL_UNWIND, sizeof(frame)),
+		.sp = marker->sp};
+
+	if (recorder->spans.spooling)
+		spool_append(&recorder->spool, &frame.header);
+	open_spans_follow(&recorder->spans, marker);
 }
 
 static void on_marker(struct recorder *recorder, const struct rec_marker *marker)
@@ -110,8 +231,7 @@ static void on_marker(struct recorder *recorder, const struct rec_marker *marker
 				label_objects_match(marker->object, learned->last_ended);
 		break;
 	case SITE_CATCH:
-		write_frame(recorder, &marker->header, SPOOL_UNWIND, marker->sp, 0);
-		open_spans_follow(&recorder->spans, marker);
+		on_catch(recorder, marker);
 		break;
 	default:
 		open_spans_follow(&recorder->spans, marker);
@@ -122,22 +242,23 @@ void recorder_handle(void *context, const struct rec_header *record)
 {
 	struct recorder *recorder = context;
 	const struct rec_marker *marker = (const void *)record;
+	bool is_marker = record->kind == REC_MARKER || record->kind == REC_LABEL;
+	uint32_t lost = ((const struct rec_bulk *)record)->lost;
 
 	if (record->time_ns < recorder->markers_since_ns)
 		return;
 	recorder->spans.spooling = record->time_ns >= recorder->operators_since_ns;
-	if (record->kind != REC_OPERATOR)
-		recorder_note_losses(recorder, marker->lost, marker->lost_markers, record->time_ns);
+	recorder->operator_hits += record->kind == REC_OPERATOR;
+	if (is_marker || lost != recorder->lost)
+		recorder_note_losses(recorder, lost,
+				     is_marker ? marker->lost_markers : recorder->lost_markers,
+				     record->time_ns);
 
-	if (record->kind == REC_OPERATOR)
-		on_operator(recorder, (const void *)record);
-	else if (record->kind == REC_LABEL)
+	if (record->kind == REC_LABEL)
 		open_spans_begin_label(&recorder->spans, (const void *)record);
 	else if (record->kind == REC_MARKER)
 		on_marker(recorder, marker);
 	else if (recorder->spans.spooling)
-		spool_append(&recorder->spool,
-			     &(struct rec_header){sizeof(*record), SPOOL_FAILED_READ, record->tid,
-						  record->time_ns});
+		on_bulk(recorder, record);
 	recorder->latest_ns = max_u64(recorder->latest_ns, record->time_ns);
 }

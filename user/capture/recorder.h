@@ -3,13 +3,15 @@
 
 #include "capture/label_exit.h"
 #include "capture/open_spans.h"
+#include "capture/stack_reader.h"
+#include "target/classes.h"
 #include "target/sites.h"
 
 struct operator_site {
 	uint32_t address; /* its low half */
 	uint32_t stack_used;
 	uint32_t name;
-	uint32_t kind; /* SPOOL_ENTER or SPOOL_EXIT */
+	uint32_t role;
 };
 
 struct recorder {
@@ -19,6 +21,9 @@ struct recorder {
 	struct spool spool;
 	struct open_spans spans;
 	struct label_exit label_exit;
+	struct stack_reader *stacks;
+	struct classes classes;
+	bool sequences_wrong; /* nodes do not keep their sequence number where we read it */
 	VEC(struct operator_site) sites; /* by address */
 	uint64_t operator_hits;		 /* since the owner last reset it */
 	uint64_t latest_ns;
@@ -26,7 +31,8 @@ struct recorder {
 };
 
 /* `recorder` must be zeroed. Reports a failure. */
-int recorder_init(struct recorder *recorder, struct steps *steps);
+int recorder_init(struct recorder *recorder, struct steps *steps, struct stack_reader *stacks,
+		  const struct process *process);
 void recorder_deinit(struct recorder *recorder);
 
 void recorder_set_operators(struct recorder *recorder, const struct sites *sites,

@@ -6,6 +6,8 @@
 
 #include "base/messages.h"
 #include "base/names.h"
+#include "capture/content.h"
+#include "capture/stack_table.h"
 #include "records.h"
 #include "target/process.h"
 
@@ -14,11 +16,17 @@
 #define UPDATE_LABEL "Optimizer.step#"
 
 enum spool_kind {
-	SPOOL_ENTER,	   /* struct spool_frame */
-	SPOOL_EXIT,	   /* struct spool_frame */
-	SPOOL_UNWIND,	   /* struct spool_frame: an exception ended the frames at or below `sp` */
-	SPOOL_SPAN,	   /* struct spool_span */
-	SPOOL_GAP,	   /* struct spool_gap */
+	SPOOL_ENTER,  /* struct spool_frame, then the words of input_records.h if they were recorded
+		       */
+	SPOOL_EXIT,   /* struct spool_frame */
+	SPOOL_UNWIND, /* struct spool_frame: an exception ended the frames at or below `sp` */
+	SPOOL_FLOATS, /* struct spool_floats: more inputs of the frame just entered */
+	SPOOL_NODE,   /* struct spool_node: the frame just entered evaluates this node */
+	SPOOL_LINK,   /* struct spool_node: the innermost operator has made this node */
+	SPOOL_MEMORY, /* struct spool_memory */
+	SPOOL_STACK,  /* struct spool_stack */
+	SPOOL_SPAN,   /* struct spool_span */
+	SPOOL_GAP,    /* struct spool_gap */
 	SPOOL_FAILED_READ, /* a bare header */
 };
 
@@ -27,6 +35,32 @@ struct spool_frame {
 	uint64_t sp;
 	uint32_t name; /* an index into the recording's operators */
 	uint32_t padding;
+};
+
+struct spool_floats {
+	struct rec_header header;
+	uint64_t saved; /* a bit for each register */
+	uint64_t registers[FLOAT_REGISTERS];
+};
+
+#define NO_SEQUENCE UINT64_MAX
+
+struct spool_node {
+	struct rec_header header;
+	uint64_t address, sequence;
+	uint64_t class_name; /* an index into the recording's classes */
+};
+
+struct spool_memory {
+	struct rec_header header;
+	uint64_t address;
+	uint64_t size; /* 0: the block is freed */
+};
+
+struct spool_stack {
+	struct rec_header header;
+	uint32_t call;	/* the innermost, in the recording's stack table */
+	uint32_t cause; /* enum stack_cause */
 };
 
 enum spool_span_flag {
@@ -77,7 +111,11 @@ struct recording {
 	size_t unrecorded_steps;
 
 	int spool;
+	struct content content;
+	bool has_sequences;
 	const struct names *operators;
+	const struct names *classes; /* of autograd nodes; mangled if they are C++ */
+	const struct stack_table *stacks;
 	int64_t wall_offset_ns; /* add to get the time since the epoch */
 	pid_t pid;
 	char process_name[16];

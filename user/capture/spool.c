@@ -55,15 +55,20 @@ void spool_append(struct spool *spool, const struct rec_header *record)
 	memcpy(make_room(spool, record), record, record->size);
 }
 
+void spool_append_parts(struct spool *spool, const struct rec_header *head, size_t head_size,
+			const void *tail, size_t tail_size)
+{
+	char *room = make_room(spool, head);
+
+	memset(mempcpy(mempcpy(room, head, head_size), tail, tail_size), 0,
+	       head->size - head_size - tail_size);
+}
+
 void spool_append_span(struct spool *spool, struct spool_span span, const char *name)
 {
 	span.header.kind = SPOOL_SPAN;
 	span.header.size = (uint16_t)((sizeof(span) + span.name_length + 7) & ~7UL);
-
-	char *room = make_room(spool, &span.header);
-
-	memset(room, 0, span.header.size);
-	memcpy(mempcpy(room, &span, sizeof(span)), name, span.name_length);
+	spool_append_parts(spool, &span.header, sizeof(span), name, span.name_length);
 }
 
 void spool_release(struct spool *spool, uint64_t offset)

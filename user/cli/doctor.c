@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "capture/probes.h"
+#include "capture/details.h"
 #include "capture/spool.h"
 #include "cli/commands.h"
 #include "cli/events.h"
@@ -41,6 +41,12 @@ static void ignore_record(void *context, const struct rec_header *record)
 	(void)record;
 }
 
+static struct program_options everything(enum uprobe_method method)
+{
+	return (struct program_options){
+		method, {true, true, true, true, true}, ignore_record, NULL};
+}
+
 static bool check_privileged(enum uprobe_method *method)
 {
 	cleanup(programs_unload) struct programs *programs = NULL;
@@ -48,8 +54,10 @@ static bool check_privileged(enum uprobe_method *method)
 	if (!check(kernel_choose_uprobes(method), "a way to place thousands of probes"))
 		return false;
 	say("note", "probes go through %s", kernel_uprobes_name(*method));
-	return check(programs_load(getpid(), *method, ignore_record, NULL, &programs),
-		     "the BPF programs load");
+
+	struct program_options options = everything(*method);
+
+	return check(programs_load(getpid(), &options, &programs), "the BPF programs load");
 }
 
 static bool check_machine(enum uprobe_method *method)
@@ -76,7 +84,8 @@ static int try_probes(struct probes *probes, struct process *process, enum uprob
 		      struct events *events)
 {
 	const struct label_exit unlearned = {0};
-	int error = probes_init(probes, process, method, events->wake, ignore_record, NULL);
+	int error = probes_init(probes, process,
+				&(struct probes_options){everything(method), events->wake});
 
 	while (!error && !probes_ready(probes)) {
 		events_wait(events, CAPTURE_POLL_MS);
@@ -86,18 +95,23 @@ static int try_probes(struct probes *probes, struct process *process, enum uprob
 	return error == -ESRCH ? process_report(process->pid, error) : error;
 }
 
-static void describe_sites(const struct probes *probes)
+static void describe_sites(struct probes *probes)
 {
+	cleanup(details_deinit) struct details details = {.content =
+								  probes->options.programs.content};
 	const struct sites *operators = &probes->found[QUERY_OPERATORS];
-	cleanup(messages_free) messages limits = {0};
 	size_t stepped = 0;
 
 	vec_for_each (site, &operators->list)
 		stepped += !site->emulated;
 	say("note", "%s: %zu operators at %zu sites, %zu of them single-stepped and so slower",
-	    probes->torch.path, operators->operators.list.count, operators->list.count, stepped);
-	sites_describe_limits(probes->found, &limits);
-	vec_for_each (limit, &limits)
+	    probes->libraries[LIBRARY_TORCH].path, operators->operators.list.count,
+	    operators->list.count, stepped);
+	details_prepare(&details, probes, false);
+	if (details.content.with_stack)
+		say("note", "stacks can be read from its Python 3.%u", details.stacks.python.minor);
+	sites_describe_limits(probes->found, &details.limits);
+	vec_for_each (limit, &details.limits)
 		say("note", "not measured: %s", *limit);
 }
 

@@ -21,6 +21,13 @@ enum option_id {
 	OPT_DURATION,
 	OPT_STEP,
 	OPT_STEP_TIMEOUT,
+	OPT_RECORD_SHAPES,
+	OPT_WITH_FLOPS,
+	OPT_PROFILE_MEMORY,
+	OPT_WITH_STACK,
+	OPT_WITH_MODULES,
+	OPT_ALL,
+	OPT_TO,
 	OPT_OUTPUT_DIR,
 	OPT_JSON_TRACE_PATH,
 	OPT_WORKER_NAME,
@@ -28,6 +35,8 @@ enum option_id {
 	OPT_SORT_BY,
 	OPT_ROW_LIMIT,
 	OPT_TOP_LEVEL,
+	OPT_BY_SHAPE,
+	OPT_BY_STACK,
 	OPT_NAME_WIDTH,
 	OPT_TIME_UNIT,
 	OPT_HEADER,
@@ -54,6 +63,13 @@ static const struct option_spec {
 	[OPT_DURATION] = {.name = "duration"},
 	[OPT_STEP] = {.name = "step"},
 	[OPT_STEP_TIMEOUT] = {.name = "step-timeout"},
+	[OPT_RECORD_SHAPES] = {.name = "record-shapes", .is_flag = true},
+	[OPT_WITH_FLOPS] = {.name = "with-flops", .is_flag = true},
+	[OPT_PROFILE_MEMORY] = {.name = "profile-memory", .is_flag = true},
+	[OPT_WITH_STACK] = {.name = "with-stack", .is_flag = true},
+	[OPT_WITH_MODULES] = {.name = "with-modules", .is_flag = true},
+	[OPT_ALL] = {.name = "all", .is_flag = true},
+	[OPT_TO] = {.name = "to"},
 	[OPT_OUTPUT_DIR] = {.name = "output-dir", .letter = 'o'},
 	[OPT_JSON_TRACE_PATH] = {.name = "json-trace-path"},
 	[OPT_WORKER_NAME] = {.name = "worker-name"},
@@ -61,6 +77,8 @@ static const struct option_spec {
 	[OPT_SORT_BY] = {.name = "sort-by"},
 	[OPT_ROW_LIMIT] = {.name = "row-limit"},
 	[OPT_TOP_LEVEL] = {.name = "top-level-events-only", .is_flag = true},
+	[OPT_BY_SHAPE] = {.name = "group-by-input-shape", .is_flag = true},
+	[OPT_BY_STACK] = {.name = "group-by-stack-n"},
 	[OPT_NAME_WIDTH] = {.name = "max-name-column-width"},
 	[OPT_TIME_UNIT] = {.name = "time-unit"},
 	[OPT_HEADER] = {.name = "header"},
@@ -72,7 +90,9 @@ static const struct option_spec {
 
 /* In the order of their enums. */
 static const char *const SORT_KEYS[] = {
-	"self_cpu_time_total", "cpu_time_total", "cpu_time", "count", "none", NULL};
+	"self_cpu_time_total",	 "cpu_time_total", "cpu_time", "count", "cpu_memory_usage",
+	"self_cpu_memory_usage", "flops",	   "none",     NULL};
+static const char *const FORMATS[] = {"chrome", "folded", "pprof", "flamegraph", NULL};
 static const char *const TIME_UNITS[] = {"auto", "us", "ms", "s", NULL};
 static const char *const UPROBE_METHODS[] = {"auto", "multi", "tracefs", NULL};
 static const char *const STEP_MODES[] = {"auto",     "batch",	   "optimizer",
@@ -94,6 +114,20 @@ static int add_pids(struct options *options, const char *text)
 			vec_push(&options->pids, (pid_t)pid);
 		if (options->pids.count > MAX_TARGETS)
 			return log_error(-E2BIG, "--pid takes at most %d processes", MAX_TARGETS);
+	}
+	return 0;
+}
+
+static int add_formats(struct options *options, const char *text)
+{
+	cleanup_free char *copy = xstrdup(text);
+
+	for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
+		int format = value_word("to", item, FORMATS);
+
+		if (format < 0)
+			return format;
+		options->formats[format] = true;
 	}
 	return 0;
 }
@@ -158,6 +192,12 @@ static int set_value(struct options *options, enum option_id id, const char *tex
 		return set_step(&options->capture.step, text);
 	case OPT_STEP_TIMEOUT:
 		return value_duration(name, text, &windows->step_timeout_ns);
+	case OPT_TO:
+		return add_formats(options, text);
+	case OPT_BY_STACK:
+		result = value_integer(name, text, 0, MAX_FRAMES, &number);
+		options->table.grouping.by_frames = (unsigned)number;
+		break;
 	case OPT_OUTPUT_DIR:
 		options->output_dir = text;
 		break;
@@ -265,12 +305,33 @@ static int check_record(const struct options *options, const bool *given)
 		return log_error(
 			-EINVAL,
 			"--json-trace-path names the whole path; leave out -o and --worker-name");
+	if (!options->formats[FORMAT_CHROME])
+		return log_error(-EINVAL,
+				 "--json-trace-path names the Chrome trace; add chrome to --to");
 	if (given[OPT_GZIP] && !ends_with(options->json_trace_path, ".gz"))
 		return log_error(-EINVAL, "with --gzip, --json-trace-path must end in .gz, or "
 					  "readers will not unpack it");
 	if (ends_with(options->json_trace_path, "/"))
 		return log_error(-EINVAL, "--json-trace-path takes a file; for a directory use -o");
 	return 0;
+}
+
+/* What an output needs is recorded without being asked for. */
+static struct content choose_content(const struct options *options, const bool *given)
+{
+	enum op_sort_key sort_by = options->table.sort_by;
+	bool all = given[OPT_ALL], flops = all || given[OPT_WITH_FLOPS] || sort_by == SORT_FLOPS;
+
+	return (struct content){
+		.record_shapes = flops || given[OPT_RECORD_SHAPES] || given[OPT_BY_SHAPE],
+		.with_flops = flops,
+		.profile_memory = all || given[OPT_PROFILE_MEMORY] || sort_by == SORT_MEMORY ||
+				  sort_by == SORT_SELF_MEMORY,
+		.with_stack = all || given[OPT_WITH_STACK] || options->table.grouping.by_frames ||
+			      options->formats[FORMAT_FOLDED] || options->formats[FORMAT_PPROF] ||
+			      options->formats[FORMAT_FLAMEGRAPH],
+		.with_modules = all || given[OPT_WITH_MODULES],
+	};
 }
 
 int options_parse(struct options *options, enum command command, int argc, char **argv)
@@ -301,7 +362,10 @@ int options_parse(struct options *options, enum command command, int argc, char 
 	options->capture.windows.from_start = options->command;
 	options->gzip = given[OPT_GZIP] ||
 			(options->json_trace_path && ends_with(options->json_trace_path, ".gz"));
-	options->table.top_level_only = given[OPT_TOP_LEVEL];
+	options->formats[FORMAT_CHROME] |= !given[OPT_TO];
+	options->table.grouping.top_level_only = given[OPT_TOP_LEVEL];
+	options->table.grouping.by_shape = given[OPT_BY_SHAPE];
+	options->capture.content = choose_content(options, given);
 	options->quiet = given[OPT_QUIET];
 	options->verbose = given[OPT_VERBOSE];
 	options->help = given[OPT_HELP];

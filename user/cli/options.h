@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/capture.h"
-#include "output/table.h"
+#include "output/render.h"
 
 #define EXIT_USAGE 2
 
@@ -12,6 +12,7 @@ struct options {
 	struct capture_options capture;
 
 	const char *output_dir, *json_trace_path, *worker_name;
+	bool formats[FORMAT_COUNT];
 	bool gzip;
 	struct table_options table;
 	bool quiet, verbose, help;

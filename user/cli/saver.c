@@ -12,7 +12,16 @@
 struct request {
 	const struct recording *recording;
 	struct render_options options;
-	int scratch, trace;
+	int scratch;
+};
+
+static const struct {
+	const char *extension, *title;
+} FORMATS[FORMAT_COUNT] = {
+	[FORMAT_CHROME] = {".pt.trace.json", "Trace"},
+	[FORMAT_FOLDED] = {".folded", "Folded stacks"},
+	[FORMAT_PPROF] = {".pb.gz", "pprof profile"},
+	[FORMAT_FLAMEGRAPH] = {".svg", "Flame graph"},
 };
 
 int destination_open(struct destination *destination, const struct options *options,
@@ -39,20 +48,23 @@ void destination_close(struct destination *destination)
 	outdir_close(&destination->dir);
 }
 
-/* As torch.profiler.tensorboard_trace_handler names its files. */
-static char *name_for(const struct destination *destination, const struct recording *recording)
+/* A trace is named as by torch.profiler.tensorboard_trace_handler, and the rest after it. */
+static char *name_for(const struct destination *destination, pid_t pid, uint64_t time_ns,
+		      enum format format)
 {
 	const struct options *options = destination->options;
+	bool is_trace = format == FORMAT_CHROME;
 
 	if (destination->fixed_name)
-		return xstrdup(destination->fixed_name);
+		return xasprintf("%s%s", destination->fixed_name,
+				 is_trace ? "" : FORMATS[format].extension);
 
 	cleanup_free char *worker = options->worker_name
 					    ? xstrdup(options->worker_name)
-					    : xasprintf("%s_%d", destination->host, recording->pid);
+					    : xasprintf("%s_%d", destination->host, pid);
 
-	return xasprintf("%s.%" PRIu64 ".pt.trace.json%s", worker, clock_wall_ns(),
-			 options->gzip ? ".gz" : "");
+	return xasprintf("%s.%" PRIu64 "%s%s", worker, time_ns, FORMATS[format].extension,
+			 is_trace && options->gzip ? ".gz" : "");
 }
 
 static int render_in_child(void *context, int reply)
@@ -63,8 +75,7 @@ static int render_in_child(void *context, int reply)
 	if (!text)
 		return log_error(-errno, "cannot hand over the table: %m");
 
-	int error = render_recording(request->recording, &request->options, request->scratch,
-				     request->trace, text);
+	int error = render_recording(request->recording, &request->options, request->scratch, text);
 
 	fclose(text);
 	return error;
@@ -72,63 +83,108 @@ static int render_in_child(void *context, int reply)
 
 static void forget(struct saver *saver)
 {
-	outfile_discard(&saver->file, &saver->destination->dir);
-	free(saver->name);
-	saver->name = NULL;
+	for (int format = 0; format < FORMAT_COUNT; format++) {
+		struct saved_file *saved = &saver->files[format];
+
+		if (saved->name)
+			outfile_discard(&saved->file, &saver->destination->dir);
+		free(saved->name);
+		free(saved->path);
+		*saved = (struct saved_file){0};
+	}
+}
+
+static int create_files(struct saver *saver, pid_t pid)
+{
+	const struct destination *destination = saver->destination;
+	uint64_t time_ns = clock_wall_ns();
+
+	for (int format = 0; format < FORMAT_COUNT; format++) {
+		struct saved_file *saved = &saver->files[format];
+
+		if (!destination->options->formats[format])
+			continue;
+
+		int error = outfile_create(&saved->file, &destination->dir);
+
+		if (error)
+			return error;
+		saved->name = name_for(destination, pid, time_ns, format);
+		saved->path = outdir_path_of(&destination->dir, saved->name);
+	}
+	return 0;
+}
+
+static int start_child(struct saver *saver, const struct recording *recording)
+{
+	const struct options *options = saver->destination->options;
+	cleanup_fd int scratch = io_open_scratch();
+	struct request request = {
+		.recording = recording,
+		.options = {.host_name = saver->destination->host,
+			    .gzip = options->gzip,
+			    .quiet = options->quiet,
+			    .table = options->table},
+		.scratch = scratch,
+	};
+	int keep[FORMAT_COUNT + 2] = {recording->spool, scratch};
+	struct child_job job = {.run = render_in_child,
+				.context = &request,
+				.keep = keep,
+				.keep_count = 2,
+				.task = "writing the trace"};
+
+	for (int format = 0; format < FORMAT_COUNT; format++) {
+		const struct saved_file *saved = &saver->files[format];
+
+		request.options.files[format] = (struct render_file){saved->path, saved->file.fd};
+		if (saved->path)
+			keep[job.keep_count++] = saved->file.fd;
+	}
+	return scratch < 0 ? scratch : child_start(&saver->child, &job);
 }
 
 int saver_start(struct saver *saver, const struct destination *destination,
 		const struct recording *recording)
 {
-	const struct options *options = destination->options;
-	cleanup_fd int scratch = io_open_scratch();
-	int error = scratch < 0 ? scratch : outfile_create(&saver->file, &destination->dir);
-
-	if (error)
-		return error;
 	saver->destination = destination;
-	saver->name = name_for(destination, recording);
 
-	cleanup_free char *path = outdir_path_of(&destination->dir, saver->name);
-	struct request request = {
-		.recording = recording,
-		.options = {path, destination->host, options->gzip, options->quiet, options->table},
-		.scratch = scratch,
-		.trace = saver->file.fd,
-	};
-	const int keep[] = {recording->spool, scratch, saver->file.fd};
+	int error = create_files(saver, recording->pid);
 
-	error = child_start(&saver->child, &(struct child_job){
-						   .run = render_in_child,
-						   .context = &request,
-						   .keep = keep,
-						   .keep_count = ARRAY_SIZE(keep),
-						   .task = "writing the trace",
-					   });
+	if (!error)
+		error = start_child(saver, recording);
 	if (error)
 		forget(saver);
 	return error;
 }
 
+static int commit(struct saver *saver, enum format format)
+{
+	struct saved_file *saved = &saver->files[format];
+	bool quiet = saver->destination->options->quiet;
+	int error = outfile_commit(&saved->file, &saver->destination->dir, saved->name);
+	cleanup_free char *path = text_printable(saved->path, strlen(saved->path));
+	cleanup_free char *line =
+		xasprintf("%s%s%s\n", quiet ? "" : FORMATS[format].title, quiet ? "" : ": ", path);
+
+	if (!error)
+		console_write(STDOUT_FILENO, line);
+	return error;
+}
+
 int saver_poll(struct saver *saver)
 {
-	const struct destination *destination = saver->destination;
 	cleanup_free char *text = NULL;
 	int error = child_finish(&saver->child, false, &text, NULL);
 
 	if (error == -EAGAIN)
 		return error;
-	if (!error)
-		error = outfile_commit(&saver->file, &destination->dir, saver->name);
 	if (!error) {
-		cleanup_free char *path = outdir_path_of(&destination->dir, saver->name);
-		cleanup_free char *printable = text_printable(path, strlen(path));
-		cleanup_free char *result = xasprintf(
-			"%s%s%s\n", text, destination->options->quiet ? "" : "Trace: ", printable);
-
 		log_clear_status();
-		console_write(STDOUT_FILENO, result);
+		console_write(STDOUT_FILENO, text);
 	}
+	for (int format = 0; format < FORMAT_COUNT && !error; format++)
+		error = saver->files[format].name ? commit(saver, format) : 0;
 	forget(saver);
 	return error;
 }

@@ -1,4 +1,4 @@
-/* Names a recording's file, has a child render it, and then shows the file and the text. */
+/* Names a recording's files, has a child render them, and then shows the files and the text. */
 #pragma once
 
 #include <limits.h>
@@ -24,8 +24,10 @@ void destination_close(struct destination *destination);
 struct saver {
 	const struct destination *destination;
 	struct child child;
-	struct outfile file;
-	char *name;
+	struct saved_file {
+		struct outfile file;
+		char *name, *path; /* NULL if this format is not wanted */
+	} files[FORMAT_COUNT];
 };
 
 int saver_start(struct saver *saver, const struct destination *destination,

@@ -63,6 +63,15 @@ static void write_profbpf_block(FILE *out, const struct timeline *timeline,
 	fputs("},\n", out);
 }
 
+static void write_content(FILE *out, const struct content *content)
+{
+	fputs(content->record_shapes ? "\"record_shapes\": 1,\n" : "", out);
+	fputs(content->with_flops ? "\"with_flops\": 1,\n" : "", out);
+	fputs(content->profile_memory ? "\"profile_memory\": 1,\n" : "", out);
+	fputs(content->with_stack ? "\"with_stack\": 1,\n" : "", out);
+	fputs(content->with_modules ? "\"with_modules\": 1,\n" : "", out);
+}
+
 /* Leaves the event open at the value of its one argument. */
 static void begin_metadata(const struct chrome *chrome, const char *name, uint32_t tid,
 			   const char *key)
@@ -80,7 +89,7 @@ void chrome_begin(struct chrome *chrome, FILE *out, const struct timeline *timel
 {
 	const struct recording *recording = timeline->recording;
 
-	*chrome = (struct chrome){.out = out, .timeline = timeline};
+	*chrome = (struct chrome){.out = out, .timeline = timeline, .args.timeline = timeline};
 	chrome->base_ns =
 		wall_ns(chrome, recording->begin.time_ns) / BASE_PERIOD_NS * BASE_PERIOD_NS;
 
@@ -92,6 +101,7 @@ void chrome_begin(struct chrome *chrome, FILE *out, const struct timeline *timel
 			fprintf(out, ", \"world_size\": %ld", recording->world_size);
 		fputs("},\n", out);
 	}
+	write_content(out, &recording->content);
 	write_profbpf_block(out, timeline, summary);
 	write_text(out, "\"traceName\": ", trace_name);
 	write_text(out, ",\n\"host_name\": ", host_name);
@@ -131,40 +141,75 @@ static void write_thread(const struct chrome *chrome, uint32_t tid)
 /* TensorBoard drops annotations other than steps, and with them its DataLoader share. */
 static const char *category(const struct span *span, const struct name *name)
 {
+	if (span_is_python(span))
+		return "python_function";
 	if (span->kind == SPAN_STEP ||
 	    (span->kind == SPAN_LABEL && !starts_with(name->text, BATCH_LABEL)))
 		return "user_annotation";
 	return "cpu_op";
 }
 
-void chrome_add(struct chrome *chrome, const struct span *span)
+/* Writes the keys that place an event, with the comma before them. */
+static void write_place(const struct chrome *chrome, const struct span *span)
 {
-	static const char *const CUTS[] = {"", "start", "end", "both"};
-	const struct name *name = names_get(&chrome->timeline->names, span->name);
-	uint64_t begin = timestamp(chrome, span->begin_ns);
-	unsigned cut = span->flags & (SPAN_CUT_START | SPAN_CUT_END);
-	FILE *out = chrome->out;
+	fprintf(chrome->out, ", \"pid\": %d, \"tid\": %" PRIu32 ", \"ts\": %" PRIu64,
+		chrome->timeline->recording->pid, span->tid, timestamp(chrome, span->begin_ns));
+}
 
-	if (!chrome->spans || span->tid != chrome->tid)
-		write_thread(chrome, span->tid);
-	chrome->tid = span->tid;
+static void write_memory(const struct chrome *chrome, const struct span *span)
+{
+	fputs("{\"ph\": \"i\", \"cat\": \"cpu_instant_event\", \"s\": \"t\", \"name\": "
+	      "\"[memory]\"",
+	      chrome->out);
+	write_place(chrome, span);
+	fprintf(chrome->out,
+		", \"args\": {\"Total Reserved\": 0, \"Total Allocated\": %" PRIu64
+		", \"Bytes\": %" PRId64 ", \"Addr\": %" PRIu64
+		", \"Device Id\": -1, \"Device Type\": 0, \"Ev Idx\": %" PRIu64 "}},\n",
+		span->memory.total, span->memory.bytes, span->memory.address, chrome->spans);
+}
+
+static void write_flow(const struct chrome *chrome, const struct span *span)
+{
+	if ((span->kind != SPAN_OPERATOR && span->kind != SPAN_NODE) ||
+	    (span->flags & SPAN_CONTINUED) ||
+	    !nodes_flow_is_whole(&chrome->timeline->nodes, span->call.flow))
+		return;
+	fprintf(chrome->out,
+		"{\"ph\": %s, \"cat\": \"fwdbwd\", \"name\": \"fwdbwd\", \"id\": %" PRIu32,
+		span->kind == SPAN_NODE ? "\"f\", \"bp\": \"e\"" : "\"s\"", span->call.flow);
+	write_place(chrome, span);
+	fputs("},\n", chrome->out);
+}
+
+static void write_span(struct chrome *chrome, const struct span *span, struct work work)
+{
+	const struct name *name = names_get(&chrome->timeline->names, span->name);
+	FILE *out = chrome->out;
 
 	fprintf(out, "{\"ph\": \"X\", \"cat\": \"%s\", \"name\": ", category(span, name));
 	text_write_json(out, name->text, name->length);
+	write_place(chrome, span);
 	fprintf(out,
-		", \"pid\": %d, \"tid\": %" PRIu32 ", \"ts\": %" PRIu64 ", \"dur\": %" PRIu64
-		", \"args\": {\"External id\": %" PRIu64
+		", \"dur\": %" PRIu64 ", \"args\": {\"External id\": %" PRIu64
 		", \"Record function id\": 0, \"Ev Idx\": %" PRIu64,
-		chrome->timeline->recording->pid, span->tid, begin,
-		timestamp(chrome, span->end_ns) - begin, chrome->spans + 1, chrome->spans);
-	chrome->spans++;
-	if (cut)
-		fprintf(out, ", \"Cut\": \"%s\"", CUTS[cut]);
-	if (span->flags & SPAN_CONTINUED)
-		fputs(", \"Continued\": true", out);
-	if (span->flags & SPAN_THREW)
-		fputs(", \"Exception\": true", out);
+		timestamp(chrome, span->end_ns) - timestamp(chrome, span->begin_ns),
+		chrome->spans + 1, chrome->spans);
+	chrome_args_write(&chrome->args, out, span, work);
 	fputs("}},\n", out);
+	write_flow(chrome, span);
+}
+
+void chrome_add(struct chrome *chrome, const struct span *span, struct work work)
+{
+	if (!chrome->spans || span->tid != chrome->tid)
+		write_thread(chrome, span->tid);
+	chrome->tid = span->tid;
+	if (span->kind == SPAN_MEMORY)
+		write_memory(chrome, span);
+	else
+		write_span(chrome, span, work);
+	chrome->spans++;
 }
 
 /* Leaves the event open inside its arguments. */
@@ -190,4 +235,5 @@ void chrome_end(struct chrome *chrome)
 	fputs("}},\n", chrome->out);
 	begin_instant(chrome, "Record Window End", recording->end.time_ns);
 	fputs("}}\n]\n}\n", chrome->out);
+	chrome_args_deinit(&chrome->args);
 }

@@ -2,16 +2,18 @@
 #pragma once
 
 #include "analysis/summary.h"
+#include "output/chrome_args.h"
 
 struct chrome {
 	FILE *out;
 	const struct timeline *timeline;
 	uint64_t base_ns; /* since the epoch */
+	struct chrome_args args;
 	uint64_t spans;
 	uint32_t tid;
 };
 
 void chrome_begin(struct chrome *chrome, FILE *out, const struct timeline *timeline,
 		  const struct summary *summary, const char *trace_name, const char *host_name);
-void chrome_add(struct chrome *chrome, const struct span *span);
+void chrome_add(struct chrome *chrome, const struct span *span, struct work work);
 void chrome_end(struct chrome *chrome);

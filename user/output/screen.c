@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "output/table.h"
+#include "output/units.h"
 
 #define MAX_LISTED_STEPS 20
 
@@ -16,9 +16,9 @@ static void write_line(FILE *out, const char *before, const char *text)
 
 static void write_time(FILE *out, const char *before, uint64_t ns)
 {
-	char text[TIME_TEXT_SIZE];
+	char text[UNIT_TEXT_SIZE];
 
-	fprintf(out, "%s%s", before, table_format_time(text, (double)ns, UNIT_AUTO));
+	fprintf(out, "%s%s", before, units_time(text, (double)ns, UNIT_AUTO));
 }
 
 static void write_steps(FILE *out, const struct recording *recording, const struct summary *summary)
@@ -27,10 +27,10 @@ static void write_steps(FILE *out, const struct recording *recording, const stru
 
 	for (size_t i = 0; i < min_u64(count, MAX_LISTED_STEPS); i++) {
 		const struct step *step = &recording->steps.items[i];
-		char text[TIME_TEXT_SIZE];
+		char text[UNIT_TEXT_SIZE];
 
 		fprintf(out, "  step %-6" PRIu64 " %12s%s\n", step->number,
-			table_format_time(text, (double)(step->end_ns - step->begin_ns), UNIT_AUTO),
+			units_time(text, (double)(step->end_ns - step->begin_ns), UNIT_AUTO),
 			step->whole ? "" : "  (unfinished)");
 	}
 	if (count > MAX_LISTED_STEPS)

@@ -5,23 +5,77 @@
 #include "base/text.h"
 
 #define COLUMN_WIDTH 12
+#define MAX_SHAPES_WIDTH 80
+#define SOURCE_WIDTH 75
+#define MAX_COLUMNS 16
 #define SPACING "  "
 #define ELLIPSIS "..."
 
-static const char *const HEADINGS[] = {"Self CPU %", "Self CPU",     "CPU total %",
-				       "CPU total",  "CPU time avg", "# of Calls"};
+struct table {
+	FILE *out;
+	const struct op_stats *stats;
+	const struct table_options *options;
+	const struct content *content;
+	size_t name_width, shapes_width;
+	double flops_scale; /* 0 for no such columns */
+	char flops_heading[UNIT_TEXT_SIZE];
 
-const char *table_format_time(char text[TIME_TEXT_SIZE], double ns, enum time_unit unit)
+	struct {
+		const char *heading;
+		int width; /* negative: aligned left */
+	} columns[MAX_COLUMNS];
+	size_t column_count;
+};
+
+static void add_column(struct table *table, const char *heading, int width)
 {
-	static const struct {
-		double ns;
-		const char *name;
-	} UNITS[] = {[UNIT_US] = {1e3, "us"}, [UNIT_MS] = {1e6, "ms"}, [UNIT_S] = {1e9, "s"}};
+	table->columns[table->column_count].heading = heading;
+	table->columns[table->column_count++].width = width;
+}
 
-	if (unit == UNIT_AUTO)
-		unit = ns >= 1e9 ? UNIT_S : ns >= 1e6 ? UNIT_MS : UNIT_US;
-	snprintf(text, TIME_TEXT_SIZE, "%.3f%s", ns / UNITS[unit].ns, UNITS[unit].name);
-	return text;
+/* The unit of FLOPs fits the smallest row that has any. */
+static void measure(struct table *table)
+{
+	uint64_t least_flops = UINT64_MAX;
+	size_t name = 0, shapes = strlen("Input Shapes");
+
+	vec_for_each (row, &table->stats->rows) {
+		cleanup_free char *printable = text_printable(row->name.text, row->name.length);
+
+		name = max_u64(name, text_characters(printable));
+		shapes = max_u64(shapes, row->shapes ? strlen(row->shapes) : 0);
+		least_flops =
+			min_u64(least_flops, row->totals.flops ? row->totals.flops : UINT64_MAX);
+	}
+	table->name_width = min_u64(name + 4, table->options->max_name_width);
+	table->shapes_width = min_u64(shapes + 4, MAX_SHAPES_WIDTH);
+	if (least_flops != UINT64_MAX)
+		snprintf(table->flops_heading, sizeof(table->flops_heading), "Total %sFLOPs",
+			 units_prefix((double)least_flops, &table->flops_scale));
+}
+
+static void lay_out(struct table *table)
+{
+	static const char *const TIMES[] = {"Self CPU %", "Self CPU", "CPU total %", "CPU total",
+					    "CPU time avg"};
+
+	measure(table);
+	add_column(table, "Name", (int)table->name_width);
+	for (size_t i = 0; i < ARRAY_SIZE(TIMES); i++)
+		add_column(table, TIMES[i], COLUMN_WIDTH);
+	if (table->content->profile_memory) {
+		add_column(table, "CPU Mem", COLUMN_WIDTH);
+		add_column(table, "Self CPU Mem", COLUMN_WIDTH);
+	}
+	add_column(table, "# of Calls", COLUMN_WIDTH);
+	if (table->options->grouping.by_shape)
+		add_column(table, "Input Shapes", (int)table->shapes_width);
+	if (table->flops_scale) {
+		add_column(table, table->flops_heading, COLUMN_WIDTH);
+		add_column(table, "FLOP/s", COLUMN_WIDTH);
+	}
+	if (table->options->grouping.by_frames)
+		add_column(table, "Source Location", -SOURCE_WIDTH);
 }
 
 static void repeat(FILE *out, char character, size_t count)
@@ -30,92 +84,140 @@ static void repeat(FILE *out, char character, size_t count)
 		fputc(character, out);
 }
 
-static void write_rule(FILE *out, size_t name_width)
+/* Of the first `count` columns, with the spacing after each. */
+static size_t width_of(const struct table *table, size_t count)
 {
-	for (size_t i = 0; i <= ARRAY_SIZE(HEADINGS); i++) {
-		repeat(out, '-', i ? COLUMN_WIDTH : name_width);
-		fputs(SPACING, out);
-	}
-	fputc('\n', out);
+	size_t width = 0;
+
+	for (size_t i = 0; i < count; i++)
+		width += (size_t)abs(table->columns[i].width) + strlen(SPACING);
+	return width;
 }
 
-static void write_title(FILE *out, size_t name_width, const char *title)
+static void write_rule(const struct table *table)
+{
+	for (size_t i = 0; i < table->column_count; i++) {
+		repeat(table->out, '-', (size_t)abs(table->columns[i].width));
+		fputs(SPACING, table->out);
+	}
+	fputc('\n', table->out);
+}
+
+static void write_title(const struct table *table, const char *title)
 {
 	cleanup_free char *printable = text_printable(title, strlen(title));
 
-	repeat(out, '=', name_width + ARRAY_SIZE(HEADINGS) * (COLUMN_WIDTH + strlen(SPACING)));
-	fprintf(out, "\n%s\n", printable);
+	repeat(table->out, '=', width_of(table, table->column_count) - strlen(SPACING));
+	fprintf(table->out, "\n%s\n", printable);
 }
 
-static void write_name(FILE *out, const char *name, size_t width, size_t max_width)
+static void write_name(const struct table *table, const struct name *raw)
 {
-	size_t characters = text_characters(name), kept = max_width - strlen(ELLIPSIS);
+	cleanup_free char *name = text_printable(raw->text, raw->length);
+	size_t max_width = table->options->max_name_width, characters = text_characters(name),
+	       kept = max_width - strlen(ELLIPSIS);
 	bool cut = characters >= kept;
 
-	repeat(out, ' ', width - min_u64(width, cut ? max_width : characters));
-	fprintf(out, "%.*s%s" SPACING, (int)text_prefix_bytes(name, kept), name,
+	repeat(table->out, ' ',
+	       table->name_width - min_u64(table->name_width, cut ? max_width : characters));
+	fprintf(table->out, "%.*s%s" SPACING, (int)text_prefix_bytes(name, kept), name,
 		cut ? ELLIPSIS : "");
 }
 
-static void write_cell(FILE *out, const char *text)
+static void write_cell(const struct table *table, const char *text)
 {
-	fprintf(out, "%*s" SPACING, COLUMN_WIDTH, text);
+	fprintf(table->out, "%*s" SPACING, COLUMN_WIDTH, text);
 }
 
-static void write_share_and_time(FILE *out, uint64_t ns, uint64_t whole_ns, enum time_unit unit)
+static void write_flops(const struct table *table, const struct op_totals *totals)
 {
-	char text[TIME_TEXT_SIZE];
-
-	snprintf(text, sizeof(text), "%.2f%%",
-		 whole_ns ? 100.0 * (double)ns / (double)whole_ns : 0);
-	write_cell(out, text);
-	write_cell(out, table_format_time(text, (double)ns, unit));
-}
-
-static size_t name_column_width(const struct op_stats *stats, size_t max_width)
-{
-	size_t longest = 0;
-
-	vec_for_each (row, &stats->rows) {
-		cleanup_free char *name = text_printable(row->name.text, row->name.length);
-
-		longest = max_u64(longest, text_characters(name));
+	if (!totals->flops) {
+		write_cell(table, "--");
+		write_cell(table, "--");
+		return;
 	}
-	return min_u64(longest + 4, max_width);
+
+	double scale, rate = 1e9 * (double)totals->flops / (double)max_u64(totals->flops_ns, 1);
+	const char *prefix = units_prefix(rate, &scale);
+	cleanup_free char *total = xasprintf("%.3f", (double)totals->flops / table->flops_scale);
+	cleanup_free char *achieved = xasprintf("%.3f%s", rate / scale, prefix);
+
+	write_cell(table, total);
+	write_cell(table, achieved);
+}
+
+/* A line a frame, innermost first, each keeping its end. */
+static void write_source(const struct table *table, uint32_t id)
+{
+	const struct stack_table *stacks = table->stats->timeline->recording->stacks;
+
+	for (unsigned i = 0; id && i < table->options->grouping.by_frames; i++) {
+		const struct python_call *call = stack_table_call(stacks, id);
+		cleanup_free char *raw = stack_table_describe(stacks, call->function, call->line);
+		cleanup_free char *frame = text_printable(raw, strlen(raw));
+		size_t length = text_characters(frame),
+		       dropped =
+			       length > SOURCE_WIDTH ? length - SOURCE_WIDTH + strlen(ELLIPSIS) : 0;
+
+		if (i) {
+			fputc('\n', table->out);
+			repeat(table->out, ' ', width_of(table, table->column_count - 1));
+		}
+		fprintf(table->out, "%s%s", dropped ? ELLIPSIS : "",
+			frame + text_prefix_bytes(frame, dropped));
+		id = call->caller;
+	}
+}
+
+static void write_row(const struct table *table, const struct op_row *row)
+{
+	const struct op_totals *totals = &row->totals;
+	enum time_unit unit = table->options->time_unit;
+	char text[UNIT_TEXT_SIZE];
+
+	write_name(table, &row->name);
+	write_cell(table, units_share(text, totals->self_ns, table->stats->all_self_ns));
+	write_cell(table, units_time(text, (double)totals->self_ns, unit));
+	write_cell(table, units_share(text, totals->total_ns, table->stats->all_self_ns));
+	write_cell(table, units_time(text, (double)totals->total_ns, unit));
+	write_cell(table, units_time(text, (double)totals->total_ns / (double)totals->count, unit));
+	if (table->content->profile_memory) {
+		write_cell(table, units_bytes(text, totals->total_bytes));
+		write_cell(table, units_bytes(text, totals->self_bytes));
+	}
+	fprintf(table->out, "%*" PRIu64 SPACING, COLUMN_WIDTH, totals->count);
+	if (table->options->grouping.by_shape)
+		fprintf(table->out, "%*.*s" SPACING, (int)table->shapes_width,
+			(int)table->shapes_width, row->shapes ? row->shapes : "[]");
+	if (table->flops_scale)
+		write_flops(table, totals);
+	write_source(table, row->stack);
+	fputc('\n', table->out);
 }
 
 void table_write(FILE *out, const struct op_stats *stats, const struct table_options *options)
 {
-	size_t width = name_column_width(stats, options->max_name_width);
-	char text[TIME_TEXT_SIZE];
+	struct table table = {.out = out,
+			      .stats = stats,
+			      .options = options,
+			      .content = &stats->timeline->recording->content};
+	char text[UNIT_TEXT_SIZE];
 
 	if (!stats->rows.count)
 		return;
+	lay_out(&table);
 	if (options->header)
-		write_title(out, width, options->header);
-	if (options->top_level_only)
-		write_title(out, width, "Only calls that are not inside another operator");
-	write_rule(out, width);
-	fprintf(out, "%*s" SPACING, (int)width, "Name");
-	for (size_t i = 0; i < ARRAY_SIZE(HEADINGS); i++)
-		write_cell(out, HEADINGS[i]);
+		write_title(&table, options->header);
+	if (options->grouping.top_level_only)
+		write_title(&table, "Only calls that are not inside another operator");
+	write_rule(&table);
+	for (size_t i = 0; i < table.column_count; i++)
+		fprintf(out, "%*s" SPACING, table.columns[i].width, table.columns[i].heading);
 	fputc('\n', out);
-	write_rule(out, width);
-
-	vec_for_each (row, &stats->rows) {
-		if (row - stats->rows.items == options->row_limit)
-			break;
-
-		cleanup_free char *name = text_printable(row->name.text, row->name.length);
-
-		write_name(out, name, width, options->max_name_width);
-		write_share_and_time(out, row->self_ns, stats->all_self_ns, options->time_unit);
-		write_share_and_time(out, row->total_ns, stats->all_self_ns, options->time_unit);
-		write_cell(out, table_format_time(text, (double)row->total_ns / (double)row->count,
-						  options->time_unit));
-		fprintf(out, "%*" PRIu64 SPACING "\n", COLUMN_WIDTH, row->count);
-	}
-	write_rule(out, width);
+	write_rule(&table);
+	for (size_t i = 0; i < stats->rows.count && (long)i != options->row_limit; i++)
+		write_row(&table, &stats->rows.items[i]);
+	write_rule(&table);
 	fprintf(out, "Self CPU time total: %s\n",
-		table_format_time(text, (double)stats->all_self_ns, options->time_unit));
+		units_time(text, (double)stats->all_self_ns, options->time_unit));
 }

@@ -101,15 +101,17 @@ unsigned elf_file_machine(const struct elf_file *elf)
 	return elf->machine;
 }
 
-bool elf_file_next_function(const struct elf_file *elf, size_t *cursor, struct elf_function *ret)
+bool elf_file_next_symbol(const struct elf_file *elf, size_t *cursor, struct elf_symbol *ret)
 {
 	GElf_Sym symbol;
 
 	while (*cursor < INT32_MAX && gelf_getsym(elf->symbols, (int)(*cursor)++, &symbol)) {
-		if (GELF_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF)
+		if (symbol.st_shndx == SHN_UNDEF)
 			continue;
 		ret->name = elf_strptr(elf->handle, elf->symbol_names, symbol.st_name);
 		ret->address = symbol.st_value;
+		ret->size = symbol.st_size;
+		ret->is_function = GELF_ST_TYPE(symbol.st_info) == STT_FUNC;
 		if (ret->name)
 			return true;
 	}

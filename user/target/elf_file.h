@@ -12,9 +12,10 @@ struct elf_bytes {
 	size_t size;
 };
 
-struct elf_function {
+struct elf_symbol {
 	const char *name;
-	uint64_t address;
+	uint64_t address, size;
+	bool is_function;
 };
 
 /* -ENOEXEC unless it is a little-endian 64-bit ELF file with dynamic symbols. */
@@ -24,8 +25,8 @@ void elf_file_close(struct elf_file **elf);
 /* EM_X86_64, EM_AARCH64, ... */
 unsigned elf_file_machine(const struct elf_file *elf);
 
-/* Walks the exported functions; *cursor starts at 0. */
-bool elf_file_next_function(const struct elf_file *elf, size_t *cursor, struct elf_function *ret);
+/* Walks the exported functions and variables; *cursor starts at 0. */
+bool elf_file_next_symbol(const struct elf_file *elf, size_t *cursor, struct elf_symbol *ret);
 
 /* Empty if there is no such section. */
 struct elf_bytes elf_file_section(const struct elf_file *elf, const char *name);

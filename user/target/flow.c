@@ -22,6 +22,7 @@
 #define MAX_INSNS 16384
 #define SLOT_COUNT (2UL * MAX_INSNS)
 #define MAX_STRAIGHT_LINE 32
+#define MAX_PROLOGUE 128
 #define MAX_CANDIDATES 8
 #define NONE (-1)
 
@@ -84,6 +85,32 @@ int flow_find_entry(const struct elf_file *elf, uint64_t function, bool with_arg
 	if (insn.emulated)
 		*ret = point_at(&insn, stack_used);
 	return 0;
+}
+
+int flow_find_saved_floats(const struct elf_file *elf, uint64_t function, struct flow_point *point,
+			   struct float_plan *plan)
+{
+	struct insn insn = {.address = function};
+	bool intact = true;
+
+	*plan = (struct float_plan){0};
+	for (int i = 0; i < MAX_PROLOGUE && insn.flow == FLOW_NEXT &&
+			decode(elf, insn.address + insn.size, &insn);
+	     i++) {
+		uint8_t bit = (uint8_t)(1U << insn.float_save.number);
+
+		if (insn.moves_frame && plan->saved)
+			return -ENOEXEC;
+		intact &= insn.float_save.happens || !insn.uses_floats;
+		if (!intact || !insn.float_save.happens ||
+		    insn.float_save.offset != (int16_t)insn.float_save.offset)
+			continue;
+		plan->saved |= bit;
+		plan->from_frame_pointer |= insn.float_save.from_frame_pointer ? bit : 0;
+		plan->offsets[insn.float_save.number] = (int16_t)insn.float_save.offset;
+	}
+	*point = point_at(&insn, 0);
+	return plan->saved && insn.flow == FLOW_BRANCH ? 0 : -ENOEXEC;
 }
 
 int flow_find_after_call(const struct elf_file *elf, uint64_t address, struct flow_point *ret)

@@ -1,6 +1,7 @@
 /* Chooses the instructions of a function on which to put probes. */
 #pragma once
 
+#include "input_records.h"
 #include "target/elf_file.h"
 #include "target/insn.h"
 
@@ -32,6 +33,10 @@ int flow_find_entry(const struct elf_file *elf, uint64_t function, bool with_arg
  */
 int flow_find_exits(const struct elf_file *elf, uint64_t function, enum flow_exit_kind kind,
 		    struct flow_point ret[FLOW_MAX_EXITS]);
+
+/* The function's first branch, and the floating-point arguments that it has saved by then. */
+int flow_find_saved_floats(const struct elf_file *elf, uint64_t function, struct flow_point *point,
+			   struct float_plan *plan);
 
 /* The first emulated instruction in a straight line from a return address, which is untrusted. */
 int flow_find_after_call(const struct elf_file *elf, uint64_t address, struct flow_point *ret);

@@ -24,7 +24,14 @@ struct insn {
 	bool emulated;	      /* the kernel need not single-step a probe here */
 	bool stack_known;     /* moves the stack pointer by `stack_growth`, if at all */
 	bool keeps_arguments; /* leaves every argument register as it is */
-	bool reads_canary;    /* part of the stack protector */
+	bool uses_floats;
+	struct {
+		bool happens, from_frame_pointer;
+		uint8_t number;
+		int32_t offset;
+	} float_save;	   /* of a floating-point register, onto the stack */
+	bool moves_frame;  /* changes the stack pointer or the frame pointer */
+	bool reads_canary; /* part of the stack protector */
 };
 
 /* Returns false if the bytes are no instruction that we know. */

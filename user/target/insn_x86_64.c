@@ -33,19 +33,25 @@ static bool is_prefix(uint8_t byte)
 	       byte == 0xf2 || byte == 0xf3;
 }
 
-/* A relative branch ends in a signed displacement of `width` bytes. */
+/* The signed number of `width` bytes that the instruction ends in. */
+static int32_t last_number(const struct insn *insn, const uint8_t *code, size_t width)
+{
+	int32_t number = code[insn->size - 1] - (code[insn->size - 1] & 0x80 ? 0x100 : 0);
+
+	if (width == 4)
+		memcpy(&number, code + insn->size - 4, 4);
+	return number;
+}
+
 static void set_relative(struct insn *insn, const uint8_t *code, enum insn_flow flow, size_t width)
 {
-	int32_t displacement = code[insn->size - 1] - (code[insn->size - 1] & 0x80 ? 0x100 : 0);
-
 	if (width == 4 && insn->size < 5) { /* 16-bit form */
 		insn->flow = FLOW_UNKNOWN;
 		return;
 	}
-	if (width == 4)
-		memcpy(&displacement, code + insn->size - 4, 4);
 	insn->flow = flow;
-	insn->target = insn->address + insn->size + (uint64_t)(int64_t)displacement;
+	insn->target =
+		insn->address + insn->size + (uint64_t)(int64_t)last_number(insn, code, width);
 	/* Prefixed ones, such as the padded call of __tls_get_addr, are refused or stepped. */
 	insn->emulated = !is_prefix(code[0]);
 }
@@ -79,6 +85,21 @@ static bool classify_relative(struct insn *insn, const uint8_t *code)
 static bool is_push_register(const uint8_t *code, size_t size)
 {
 	return (code[size - 1] & 0xf8) == 0x50 && (size == 1 || (size == 2 && code[0] == 0x41));
+}
+
+/* movsd xmmN to [rsp + offset] or [rbp + offset] */
+static void classify_float_save(struct insn *insn, const uint8_t *code)
+{
+	if (insn->size < 5 || memcmp(code, "\xf2\x0f\x11", 3) != 0)
+		return;
+
+	unsigned mode = code[3] >> 6, base = code[3] & 7;
+	bool from_sp = base == 4 && code[4] == 0x24;
+
+	insn->float_save.happens = mode != 3 && (from_sp || (base == 5 && mode != 0));
+	insn->float_save.from_frame_pointer = !from_sp;
+	insn->float_save.number = code[3] >> 3 & 7;
+	insn->float_save.offset = mode ? last_number(insn, code, mode == 1 ? 1 : 4) : 0;
 }
 
 static bool decode(const uint8_t *code, size_t size, uint64_t address, struct insn *ret)
@@ -121,6 +142,11 @@ static bool decode(const uint8_t *code, size_t size, uint64_t address, struct in
 	default:
 		break;
 	}
+	classify_float_save(ret, code);
+	ret->uses_floats = strstr(decoded->op_str, "mm");
+	ret->moves_frame = decoded->id == X86_INS_PUSH || decoded->id == X86_INS_POP ||
+			   strncmp(decoded->op_str, "rsp", 3) == 0 ||
+			   strncmp(decoded->op_str + 1, "bp", 2) == 0;
 	ret->reads_canary = code[0] == 0x64 && strstr(decoded->op_str, "fs:[0x28]");
 	return true;
 }

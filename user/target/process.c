@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -78,6 +79,22 @@ bool process_has_ended(const struct process *process)
 int process_read(const struct process *process, uint64_t address, void *data, size_t size)
 {
 	return io_read_at(process->memory, data, size, address);
+}
+
+int process_read_string(const struct process *process, uint64_t address, char *text, size_t size)
+{
+	ssize_t count = pread(process->memory, text, size, (off_t)address);
+
+	return count > 0 && memchr(text, '\0', (size_t)count) ? 0 : -EIO;
+}
+
+char *process_program_name(const struct process *process)
+{
+	char path[PATH_MAX] = "";
+
+	if (readlinkat(process->dir, "exe", path, sizeof(path) - 1) < 0)
+		return xstrdup("");
+	return xstrdup(basename(path));
 }
 
 char *process_getenv(const struct process *process, const char *variable)

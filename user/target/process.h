@@ -6,6 +6,9 @@
 #include "base/vec.h"
 
 #define LIBTORCH "libtorch_cpu.so"
+#define LIBTORCH_PYTHON "libtorch_python.so"
+#define LIBC10 "libc10.so"
+#define LIBPYTHON "libpython3"
 #define CXX_RUNTIME "libstdc++.so"
 #define GPU_DRIVER "libcuda.so"
 
@@ -46,6 +49,12 @@ int process_read(const struct process *process, uint64_t address, void *data, si
 
 /* The variable as it was at the process's start, or NULL. The caller frees it. */
 char *process_getenv(const struct process *process, const char *variable);
+
+/* Reads a C string of under `size` bytes, which may end just before an unmapped page. */
+int process_read_string(const struct process *process, uint64_t address, char *text, size_t size);
+
+/* The last part of its executable's path, or "". The caller frees it. */
+char *process_program_name(const struct process *process);
 
 /* Each appends. */
 void process_list_threads(const struct process *process, thread_names *threads);

@@ -4,13 +4,30 @@
 
 #define MAX_NAME 200
 #define NAMESPACE "aten::"
+#define ARROW ") -> "
 
-/* `arrow` points at the ") -> " of a string that begins no earlier than `limit`. */
-static void add_schema(struct names *schemas, const char *limit, const char *arrow)
+/* A tensor that is written to comes back by reference; a tuple of them is an object again. */
+static bool is_object(const char *type, size_t room)
 {
-	const char *start = memrchr(limit, '\0', (size_t)(arrow - limit));
+	static const char *const IN_REGISTER[] = {"()",		"bool",	   "int",   "float",
+						  "ScalarType", "QScheme", "Layout"};
+	size_t length = strnlen(type, room);
 
-	start = start ? start + 1 : limit;
+	for (size_t i = 0; i < ARRAY_SIZE(IN_REGISTER); i++) {
+		if (length == strlen(IN_REGISTER[i]) && memcmp(type, IN_REGISTER[i], length) == 0)
+			return false;
+	}
+	return !memchr(type, '!', length) || memchr(type, ',', length) || memchr(type, '[', length);
+}
+
+/* `arrow` lies in a string that begins no earlier than `first` and ends no later than `limit`. */
+static void add_schema(struct schemas *schemas, const char *first, const char *arrow,
+		       const char *limit)
+{
+	const char *start = memrchr(first, '\0', (size_t)(arrow - first)),
+		   *type = arrow + strlen(ARROW);
+
+	start = start ? start + 1 : first;
 	if ((size_t)(arrow - start) > strlen(NAMESPACE) && starts_with(start, NAMESPACE))
 		start += strlen(NAMESPACE);
 
@@ -18,56 +35,72 @@ static void add_schema(struct names *schemas, const char *limit, const char *arr
 
 	while (isalnum((unsigned char)*end) || *end == '_' || *end == '.')
 		end++;
-	if (*end == '(' && end > start && end - start <= MAX_NAME)
-		names_add(schemas, start, (size_t)(end - start));
+	if (*end == '(' && end > start && end - start <= MAX_NAME &&
+	    names_add(&schemas->names, start, (size_t)(end - start)) ==
+		    schemas->returns_object.count)
+		vec_push(&schemas->returns_object, is_object(type, (size_t)(limit - type)));
 }
 
-void schemas_collect(struct names *schemas, struct elf_bytes data)
+void schemas_collect(struct schemas *schemas, struct elf_bytes data)
 {
-	static const char ARROW[] = ") -> ";
 	const char *at = (const char *)data.data, *arrow;
 
 	while (data.size && (arrow = memmem(at, data.size, ARROW, strlen(ARROW)))) {
-		add_schema(schemas, at, arrow);
+		add_schema(schemas, at, arrow, at + data.size);
 		data.size -= (size_t)(arrow + 1 - at);
 		at = arrow + 1;
 	}
 }
 
-/* The linker stores a string inside any other that ends with it: addmm.out in sspaddmm.out. */
-static size_t name_length_in_tails(const struct names *schemas, const char *joined, size_t length)
+void schemas_free(struct schemas *schemas)
 {
-	vec_for_each (schema, &schemas->list) {
+	names_free(&schemas->names);
+	vec_free(&schemas->returns_object);
+}
+
+/* The linker stores a string inside any other that ends with it: addmm.out in sspaddmm.out. */
+static struct schema find_in_tails(const struct schemas *schemas, const char *joined, size_t length)
+{
+	struct schema found = {0};
+
+	for (uint32_t i = 0; i < schemas->names.list.count; i++) {
+		const struct name *schema = names_get(&schemas->names, i);
+
 		if (schema->length <= length)
 			continue;
 
 		const char *tail = schema->text + schema->length - length;
 		size_t split = strcspn(tail, ".");
 
-		if (split > 0 && split < length && joined[split] == '_' &&
-		    memcmp(tail, joined, split) == 0 &&
+		if (!split || memcmp(tail, joined, split) != 0)
+			continue;
+		if (split == length &&
+		    !memchr(schema->text, '.', schema->length)) /* unless an overload fits */
+			found = (struct schema){split, schemas->returns_object.items[i]};
+		if (split < length && joined[split] == '_' &&
 		    memcmp(tail + split + 1, joined + split + 1, length - split - 1) == 0)
-			return split;
+			return (struct schema){split, schemas->returns_object.items[i]};
 	}
-	return 0;
+	return found;
 }
 
-size_t schemas_name_length(const struct names *schemas, const char *joined, size_t length)
+struct schema schemas_find(const struct schemas *schemas, const char *joined, size_t length)
 {
-	char candidate[MAX_NAME];
+	char candidate[MAX_NAME + 1] = "";
 
 	if (!length || length > MAX_NAME)
-		return 0;
+		return (struct schema){0};
 	memcpy(candidate, joined, length);
-	for (size_t split = length - 1; split > 0; split--) {
-		if (joined[split] != '_')
+	for (size_t split = length; split > 0; split--) {
+		if (split < length && joined[split] != '_')
 			continue;
 		candidate[split] = '.';
-		if (names_find(schemas, candidate, length) != NAME_NONE)
-			return split;
+
+		uint32_t found = names_find(&schemas->names, candidate, length);
+
+		if (found != NAME_NONE)
+			return (struct schema){split, schemas->returns_object.items[found]};
 		candidate[split] = '_';
 	}
-	if (names_find(schemas, joined, length) != NAME_NONE)
-		return length;
-	return name_length_in_tails(schemas, joined, length);
+	return find_in_tails(schemas, joined, length);
 }

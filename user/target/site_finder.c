@@ -13,6 +13,7 @@
 /* The reply is this, then the sites, then each name with its NUL. */
 struct reply_header {
 	uint64_t site_count, operator_count, unprobed_count;
+	struct landmarks landmarks;
 };
 
 struct request {
@@ -43,7 +44,7 @@ static int find_and_reply(void *context, int reply)
 	sites_find(&sites, elf, request->query);
 
 	struct reply_header header = {sites.list.count, sites.operators.list.count,
-				      sites.unprobed.list.count};
+				      sites.unprobed.list.count, sites.landmarks};
 
 	if (io_write(reply, &header, sizeof(header)) ||
 	    io_write(reply, sites.list.items, sites.list.count * sizeof(struct site)) ||
@@ -94,6 +95,7 @@ static bool parse_reply(const char *reply, size_t length, struct sites *sites)
 
 	const char *at = reply + sizeof(header);
 
+	sites->landmarks = header.landmarks;
 	for (uint64_t i = 0; i < header.site_count; i++, at += sizeof(struct site)) {
 		struct site site;
 
@@ -105,7 +107,7 @@ static bool parse_reply(const char *reply, size_t length, struct sites *sites)
 		return false;
 	vec_for_each (site, &sites->list) {
 		if (site->role >= SITE_ROLE_COUNT ||
-		    (site->role <= SITE_OPERATOR_EXIT && site->name >= sites->operators.list.count))
+		    (site->role <= SITE_NODE_ENTER && site->name >= sites->operators.list.count))
 			return false;
 	}
 	return true;

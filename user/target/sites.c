@@ -1,5 +1,6 @@
 #include "target/sites.h"
 
+#include "target/arguments.h"
 #include "target/flow.h"
 #include "target/schemas.h"
 
@@ -25,6 +26,28 @@ static const struct marker {
 	 SITE_BACKWARD_EXIT, false},
 	{OPERATOR_PREFIX "7random_" OPERATOR_METHOD, QUERY_MARKERS, SITE_SEED, NO_EXIT, false},
 	{"__cxa_begin_catch", QUERY_CATCH, SITE_CATCH, NO_EXIT, false},
+	{"_ZN5torch8autograd6Engine17evaluate_functionE", QUERY_OPERATORS, SITE_NODE_ENTER,
+	 SITE_OPERATOR_EXIT, true},
+	{"_ZN5torch8autograd4impl17set_gradient_edgeE", QUERY_OPERATORS, SITE_NODE_LINK, NO_EXIT,
+	 true},
+	{"_ZN5torch8autograd4impl14rebase_historyE", QUERY_OPERATORS, SITE_NODE_LINK, NO_EXIT,
+	 true},
+	{"_ZN3c1025ProfiledCPUMemoryReporter3NewEPvm", QUERY_ALLOCATOR, SITE_ALLOCATE, NO_EXIT,
+	 true},
+	{"_ZN3c1025ProfiledCPUMemoryReporter6DeleteEPv", QUERY_ALLOCATOR, SITE_FREE, NO_EXIT, true},
+};
+
+static const char *const LANDMARKS[LANDMARK_COUNT] = {
+	[LANDMARK_UNDEFINED_TENSOR] = "_ZN3c1019UndefinedTensorImpl10_singletonE",
+	[LANDMARK_UNSIGNED_TENSORS] = "_ZNK2at10TensorBase8data_ptrImEEPT_v",
+	[LANDMARK_STD_OPTIONAL] =
+		"_ZN2at4_ops3sum4callERKNS_6TensorESt8optionalIN3c1010ScalarTypeEE",
+	[LANDMARK_FUNCTION_TYPE] = "THPFunctionType",
+	[LANDMARK_PYTHON_RUNTIME] = "_PyRuntime",
+	[LANDMARK_PYTHON_VERSION] = "Py_Version",
+	[LANDMARK_PYTHON_3_10] = "PyObject_GetAIter",
+	[LANDMARK_PYTHON_3_9] = "PyFrame_GetBack",
+	[LANDMARK_CODE_TYPE] = "PyCode_Type",
 };
 
 /* The dispatcher hides these from every profiler (c10's ObservedOperators). */
@@ -47,35 +70,57 @@ static void add_site(struct sites *sites, const struct elf_file *elf,
 static void add_marker(struct sites *sites, const struct elf_file *elf, uint64_t function,
 		       const struct marker *marker)
 {
+	bool is_node = marker->entry == SITE_NODE_ENTER;
 	struct flow_point entry, exits[FLOW_MAX_EXITS];
+	int count = marker->exit == NO_EXIT
+			    ? 0
+			    : flow_find_exits(elf, function,
+					      marker->exit == SITE_LABEL_HELD ? EXIT_LATE
+									      : EXIT_AFTER_CALLS,
+					      exits);
 
-	if (sites_have(sites, marker->entry) ||
-	    flow_find_entry(elf, function, marker->with_arguments, &entry))
+	if (flow_find_entry(elf, function, marker->with_arguments, &entry) ||
+	    (is_node && count < 0))
 		return;
-	add_site(sites, elf, &entry, marker->entry, 0);
-	if (marker->exit == NO_EXIT)
-		return;
 
-	int count = flow_find_exits(elf, function,
-				    marker->exit == SITE_LABEL_HELD ? EXIT_LATE : EXIT_AFTER_CALLS,
-				    exits);
+	uint32_t name = is_node ? names_add(&sites->operators, NODE_NAME, strlen(NODE_NAME)) : 0;
 
+	add_site(sites, elf, &entry, marker->entry, name);
 	for (int i = 0; i < count; i++) {
 		if (exits[i].address != entry.address)
-			add_site(sites, elf, &exits[i], marker->exit, 0);
+			add_site(sites, elf, &exits[i], marker->exit, name);
 	}
 }
 
-static void find_markers(struct sites *sites, const struct elf_file *elf,
-			 enum site_query_kind query)
+static void note_landmark(struct landmarks *landmarks, const struct elf_file *elf,
+			  const struct elf_symbol *symbol)
 {
-	struct elf_function function;
+	if (!landmarks->code_offset && symbol->is_function) {
+		landmarks->code_address = symbol->address;
+		landmarks->code_offset = elf_file_offset_of(elf, symbol->address);
+	}
+	for (int i = 0; i < LANDMARK_COUNT; i++) {
+		if (strcmp(symbol->name, LANDMARKS[i]) == 0) {
+			landmarks->symbols[i].address = symbol->address;
+			landmarks->symbols[i].size = symbol->size;
+		}
+	}
+}
 
-	for (size_t cursor = 0; elf_file_next_function(elf, &cursor, &function);) {
+static void find_named(struct sites *sites, const struct elf_file *elf, enum site_query_kind query)
+{
+	bool seen[ARRAY_SIZE(MARKERS)] = {0};
+	struct elf_symbol symbol;
+
+	for (size_t cursor = 0; elf_file_next_symbol(elf, &cursor, &symbol);) {
+		if (query != QUERY_MARKERS)
+			note_landmark(&sites->landmarks, elf, &symbol);
 		for (size_t i = 0; i < ARRAY_SIZE(MARKERS); i++) {
-			if (MARKERS[i].query == query &&
-			    starts_with(function.name, MARKERS[i].symbol))
-				add_marker(sites, elf, function.address, &MARKERS[i]);
+			if (MARKERS[i].query != query || seen[i] ||
+			    !starts_with(symbol.name, MARKERS[i].symbol))
+				continue;
+			seen[i] = true;
+			add_marker(sites, elf, symbol.address, &MARKERS[i]);
 		}
 	}
 }
@@ -106,13 +151,26 @@ static bool is_unobserved(const char *name)
 	return false;
 }
 
+/* A bit for each that holds an argument. */
+static unsigned float_registers(const struct call_plan *call)
+{
+	unsigned registers = 0;
+
+	for (size_t i = 0; i < min_u64(call->count, MAX_ARGUMENTS); i++) {
+		if (call->arguments[i].kind == ARGUMENT_UNSEEN_DOUBLE)
+			registers |= 1U << call->arguments[i].count % FLOAT_REGISTERS;
+	}
+	return registers;
+}
+
 static void add_operator(struct sites *sites, const struct elf_file *elf, uint64_t function,
-			 const char *name)
+			 const char *name, const struct call_plan *call)
 {
 	struct flow_point entry, exits[FLOW_MAX_EXITS];
+	struct float_plan floats;
 	int count = flow_find_exits(elf, function, EXIT_AFTER_CALLS, exits);
 
-	if (count < 0 || flow_find_entry(elf, function, false, &entry)) {
+	if (count < 0 || flow_find_entry(elf, function, call->known, &entry)) {
 		names_add(&sites->unprobed, name, strlen(name));
 		return;
 	}
@@ -120,29 +178,41 @@ static void add_operator(struct sites *sites, const struct elf_file *elf, uint64
 	uint32_t number = names_add(&sites->operators, name, strlen(name));
 
 	add_site(sites, elf, &entry, SITE_OPERATOR_ENTER, number);
+	vec_last(&sites->list)->call = *call;
+	if (float_registers(call) && !flow_find_saved_floats(elf, function, &entry, &floats)) {
+		vec_last(&sites->list)->floats = floats;
+		add_site(sites, elf, &entry, SITE_OPERATOR_FLOATS, number);
+		vec_last(&sites->list)->floats = floats;
+	}
 	for (int i = 0; i < count; i++)
 		add_site(sites, elf, &exits[i], SITE_OPERATOR_EXIT, number);
 }
 
-static void find_operators(struct sites *sites, const struct elf_file *elf)
+static void find_operators(struct sites *sites, const struct elf_file *elf, bool with_arguments)
 {
-	cleanup(names_free) struct names schemas = {0};
-	struct elf_function function;
+	struct calling_convention convention = {
+		elf_file_machine(elf), sites->landmarks.symbols[LANDMARK_STD_OPTIONAL].address};
+	cleanup(schemas_free) struct schemas schemas = {0};
+	struct elf_symbol function;
 
 	schemas_collect(&schemas, elf_file_section(elf, ".rodata"));
-	for (size_t cursor = 0; elf_file_next_function(elf, &cursor, &function);) {
+	for (size_t cursor = 0; elf_file_next_symbol(elf, &cursor, &function);) {
 		const char *joined;
 		size_t length = parse_operator_symbol(function.name, &joined);
 
 		if (!length)
 			continue;
 
-		size_t own = schemas_name_length(&schemas, joined, length);
+		struct schema schema = schemas_find(&schemas, joined, length);
 		cleanup_free char *name =
-			xasprintf("aten::%.*s", (int)(own ? own : length), joined);
+			xasprintf("aten::%.*s",
+				  (int)(schema.name_length ? schema.name_length : length), joined);
+		struct call_plan call = {0};
 
+		if (with_arguments && schema.name_length)
+			call = arguments_plan(function.name, schema.returns_object, convention);
 		if (!is_unobserved(name))
-			add_operator(sites, elf, function.address, name);
+			add_operator(sites, elf, function.address, name, &call);
 	}
 }
 
@@ -150,20 +220,12 @@ void sites_find(struct sites *sites, const struct elf_file *elf, struct site_que
 {
 	struct flow_point point;
 
-	switch (query.kind) {
-	case QUERY_MARKERS:
-	case QUERY_CATCH:
-		find_markers(sites, elf, query.kind);
-		break;
-	case QUERY_OPERATORS:
-		find_operators(sites, elf);
-		break;
-	case QUERY_LABEL_RELEASE:
-		if (!flow_find_after_call(elf, elf_file_address_of(elf, query.return_offset),
-					  &point))
-			add_site(sites, elf, &point, SITE_LABEL_RELEASE, 0);
-		break;
-	}
+	if (query.kind != QUERY_LABEL_RELEASE)
+		find_named(sites, elf, query.kind);
+	else if (!flow_find_after_call(elf, elf_file_address_of(elf, query.return_offset), &point))
+		add_site(sites, elf, &point, SITE_LABEL_RELEASE, 0);
+	if (query.kind == QUERY_OPERATORS)
+		find_operators(sites, elf, query.with_arguments);
 }
 
 void sites_free(struct sites *sites)
@@ -199,8 +261,35 @@ void sites_describe_limits(const struct sites found[QUERY_COUNT], messages *limi
 	if (!sites_have(&found[QUERY_CATCH], SITE_CATCH))
 		vec_push(limits,
 			 xstrdup("the end of operators that throw: no libstdc++ is loaded"));
+	if (!sites_have(&found[QUERY_OPERATORS], SITE_NODE_ENTER))
+		vec_push(limits, xstrdup("autograd nodes: this libtorch evaluates them in a way "
+					 "that profbpf does not know"));
 	if (unprobed->list.count)
 		vec_push(limits,
 			 xasprintf("%zu operators, such as %s: their code could not be followed",
 				   unprobed->list.count, names_get(unprobed, 0)->text));
+}
+
+void sites_describe_inputs(const struct sites *operators, messages *limits)
+{
+	const char *unknown = NULL, *unsaved = NULL;
+
+	vec_for_each (site, &operators->list) {
+		if (site->role != SITE_OPERATOR_ENTER)
+			continue;
+		if (!site->call.known)
+			unknown = names_get(&operators->operators, site->name)->text;
+		else if (float_registers(&site->call) & ~site->floats.saved)
+			unsaved = names_get(&operators->operators, site->name)->text;
+	}
+	if (unknown)
+		vec_push(
+			limits,
+			xasprintf(
+				"the inputs of some operators, such as %s: their types are unknown",
+				unknown));
+	if (unsaved)
+		vec_push(limits, xasprintf("the 'float' arguments of some operators, such as %s: "
+					   "they stay in registers that BPF cannot read",
+					   unsaved));
 }

@@ -1,10 +1,14 @@
-/* Finds the places in a library where probes go. */
+/* Finds the places in a library where probes go, and the variables that tell its layouts. */
 #pragma once
 
 #include "base/messages.h"
 #include "base/names.h"
 #include "records.h"
 #include "target/elf_file.h"
+#include "target/process.h"
+
+/* The name of every autograd node's sites. Which node it is shows only when it runs. */
+#define NODE_NAME "autograd::engine::evaluate_function"
 
 struct site {
 	uint64_t offset;     /* in the file */
@@ -12,6 +16,29 @@ struct site {
 	uint32_t name;	     /* of an operator: an index into `operators` */
 	uint16_t role;	     /* enum site_role */
 	uint16_t emulated;
+	struct call_plan call;	  /* of an operator's entry, if asked for */
+	struct float_plan floats; /* of its SITE_OPERATOR_FLOATS, and for reference of its entry */
+};
+
+enum landmark {
+	LANDMARK_UNDEFINED_TENSOR,
+	LANDMARK_UNSIGNED_TENSORS, /* came with c10::Scalar's tag for unsigned integers */
+	LANDMARK_STD_OPTIONAL,
+	LANDMARK_FUNCTION_TYPE,
+	LANDMARK_PYTHON_RUNTIME,
+	LANDMARK_PYTHON_VERSION, /* from 3.11 */
+	LANDMARK_PYTHON_3_10,
+	LANDMARK_PYTHON_3_9,
+	LANDMARK_CODE_TYPE,
+	LANDMARK_COUNT,
+};
+
+struct landmarks {
+	struct {
+		uint64_t address, size; /* 0 if the library lacks it */
+	} symbols[LANDMARK_COUNT];
+	uint64_t code_address,
+		code_offset; /* of one function, to tell where the library was loaded */
 };
 
 /* A zeroed one is empty. */
@@ -19,20 +46,25 @@ struct sites {
 	VEC(struct site) list;
 	struct names operators;
 	struct names unprobed; /* operators whose code could not be followed */
+	struct landmarks landmarks;
 };
 
 enum site_query_kind {
-	QUERY_MARKERS,	     /* libtorch_cpu: labels, backward and the seed */
-	QUERY_OPERATORS,     /* libtorch_cpu: every ATen operator */
-	QUERY_LABEL_RELEASE, /* libtorch_cpu: the site that follows `return_offset` */
-	QUERY_CATCH,	     /* the C++ runtime */
+	QUERY_MARKERS,	      /* libtorch_cpu: labels, backward and the seed */
+	QUERY_OPERATORS,      /* libtorch_cpu: every ATen operator, and autograd's nodes */
+	QUERY_LABEL_RELEASE,  /* libtorch_cpu: the site that follows `return_offset` */
+	QUERY_CATCH,	      /* the C++ runtime */
+	QUERY_ALLOCATOR,      /* libc10 */
+	QUERY_BINDINGS,	      /* libtorch_python, for landmarks alone */
+	QUERY_PYTHON_PROGRAM, /* the executable, likewise */
+	QUERY_PYTHON_LIBRARY, /* libpython, likewise */
+	QUERY_COUNT,
 };
-
-#define QUERY_COUNT (QUERY_CATCH + 1)
 
 struct site_query {
 	enum site_query_kind kind;
 	uint64_t return_offset;
+	bool with_arguments;
 };
 
 /* Adds what the library has. A role that it lacks is no error: see sites_have(). */
@@ -43,3 +75,15 @@ bool sites_have(const struct sites *sites, enum site_role role);
 
 /* Adds a line for each thing that cannot be seen with what the queries found. */
 void sites_describe_limits(const struct sites found[QUERY_COUNT], messages *limits);
+void sites_describe_inputs(const struct sites *operators, messages *limits);
+
+/* Where a landmark lies in the process; 0 if the library lacks it. */
+static inline uint64_t sites_landmark(const struct sites *sites, const struct library *library,
+				      enum landmark landmark)
+{
+	const struct landmarks *found = &sites->landmarks;
+	uint64_t code = library_address_of(library, found->code_offset),
+		 address = found->symbols[landmark].address;
+
+	return code && address ? address + (code - found->code_address) : 0;
+}

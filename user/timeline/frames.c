@@ -30,49 +30,64 @@ static struct thread_frames *thread_of(struct frames *frames, uint32_t tid)
 	return idle;
 }
 
-static void emit(const struct frames *frames, uint32_t tid, struct frame frame, uint64_t end_ns,
-		 uint16_t flags)
+static void emit(const struct frames *frames, struct span span, uint64_t end_ns, uint16_t flags)
 {
-	frames->emit(frames->context, (struct span){
-					      .begin_ns = frame.begin_ns,
-					      .end_ns = max_u64(end_ns, frame.begin_ns),
-					      .tid = tid,
-					      .name = frame.name,
-					      .kind = SPAN_OPERATOR,
-					      .flags = flags,
-				      });
+	span.end_ns = max_u64(end_ns, span.begin_ns);
+	span.flags |= flags;
+	frames->emit(frames->context, span);
 }
 
 static void pop_below(const struct frames *frames, struct thread_frames *thread, uint64_t sp,
 		      uint64_t end_ns, uint16_t flags)
 {
 	while (thread->stack.count && vec_last(&thread->stack)->sp < sp)
-		emit(frames, thread->tid, thread->stack.items[--thread->stack.count], end_ns,
-		     flags);
+		emit(frames, thread->stack.items[--thread->stack.count].span, end_ns, flags);
 }
 
 void frames_follow(struct frames *frames, const struct spool_frame *record)
 {
 	struct thread_frames *thread = thread_of(frames, record->header.tid);
-	struct frame frame = {record->sp, record->header.time_ns, record->name};
+	uint64_t time_ns = record->header.time_ns;
+	struct span span = {
+		.tid = record->header.tid,
+		.name = record->name,
+		.kind = record->name == frames->node_name ? SPAN_NODE : SPAN_OPERATOR,
+	};
 
 	if (record->header.kind == SPOOL_UNWIND) {
-		pop_below(frames, thread, frame.sp + 1, frame.begin_ns, SPAN_THREW);
+		pop_below(frames, thread, record->sp + 1, time_ns, SPAN_THREW);
 	} else if (record->header.kind == SPOOL_ENTER) {
-		pop_below(frames, thread, frame.sp + 1, thread->latest_ns, SPAN_CUT_END);
+		pop_below(frames, thread, record->sp + 1, thread->latest_ns, SPAN_CUT_END);
+		span.begin_ns = time_ns;
 		if (thread->stack.count < MAX_DEPTH)
-			vec_push(&thread->stack, frame);
+			vec_push(&thread->stack, (struct frame){record->sp, record->name, span});
 	} else {
-		pop_below(frames, thread, frame.sp, thread->latest_ns, SPAN_CUT_END);
-		if (thread->stack.count && vec_last(&thread->stack)->name == frame.name)
-			emit(frames, thread->tid, thread->stack.items[--thread->stack.count],
-			     frame.begin_ns, 0);
+		pop_below(frames, thread, record->sp, thread->latest_ns, SPAN_CUT_END);
+		if (thread->stack.count && vec_last(&thread->stack)->site_name == record->name)
+			emit(frames, thread->stack.items[--thread->stack.count].span, time_ns, 0);
 		else if (!thread->stack.count &&
 			 !frames->after_gap) /* it began before the window */
-			emit(frames, thread->tid, (struct frame){.name = frame.name},
-			     frame.begin_ns, 0);
+			emit(frames, span, time_ns, 0);
 	}
-	thread->latest_ns = frame.begin_ns + 1; /* so that a frame cut here still has a length */
+	thread->latest_ns = time_ns + 1; /* so that a frame cut here still has a length */
+}
+
+struct span *frames_innermost(struct frames *frames, uint32_t tid)
+{
+	struct thread_frames *thread = thread_of(frames, tid);
+
+	return thread->stack.count ? &vec_last(&thread->stack)->span : NULL;
+}
+
+struct span *frames_outermost_operator(struct frames *frames, uint32_t tid)
+{
+	struct thread_frames *thread = thread_of(frames, tid);
+
+	vec_for_each (frame, &thread->stack) {
+		if (frame->span.kind == SPAN_OPERATOR)
+			return &frame->span;
+	}
+	return NULL;
 }
 
 void frames_cut(struct frames *frames, uint64_t time_ns)

@@ -8,8 +8,9 @@
 #include "timeline/span.h"
 
 struct frame {
-	uint64_t sp, begin_ns;
-	uint32_t name;
+	uint64_t sp;
+	uint32_t site_name; /* which its exit will have */
+	struct span span;
 };
 
 struct thread_frames {
@@ -22,6 +23,7 @@ struct frames {
 	void (*emit)(void *context,
 		     struct span span); /* its begin_ns is 0 if the entry was not seen */
 	void *context;
+	uint32_t node_name; /* the site name that stands for autograd's nodes, or NAME_NONE */
 	VEC(struct thread_frames) threads;
 	bool after_gap;
 };
@@ -29,6 +31,10 @@ struct frames {
 void frames_deinit(struct frames *frames);
 
 void frames_follow(struct frames *frames, const struct spool_frame *record);
+
+/* Open spans, which the caller may add to; NULL for none. */
+struct span *frames_innermost(struct frames *frames, uint32_t tid);
+struct span *frames_outermost_operator(struct frames *frames, uint32_t tid);
 
 /* Ends all that are open, as cut: at the window's end, or where records were lost. */
 void frames_cut(struct frames *frames, uint64_t time_ns);

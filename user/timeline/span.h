@@ -7,7 +7,11 @@ enum span_kind {
 	SPAN_STEP,
 	SPAN_LABEL,
 	SPAN_BACKWARD,
+	SPAN_NODE, /* of autograd */
 	SPAN_OPERATOR,
+	SPAN_PYTHON,
+	SPAN_MODULE,
+	SPAN_MEMORY, /* an instant */
 };
 
 enum span_flag {
@@ -15,6 +19,29 @@ enum span_flag {
 	SPAN_CUT_END = 1 << 1,	 /* outlived the window, or its end was not seen */
 	SPAN_CONTINUED = 1 << 2, /* a later piece of a span that was split so as to nest */
 	SPAN_THREW = 1 << 3,
+	SPAN_SAMPLED = 1 << 4, /* a Python call that only samples have seen */
+	SPAN_HAS_SEQUENCE = 1 << 5,
+};
+
+/* In these three, ids count from 1 and 0 is none. */
+struct span_call {
+	uint64_t sequence;
+	uint32_t inputs;		 /* in the timeline */
+	uint32_t stack;			 /* a call in the stack table */
+	uint32_t flow;			 /* shared by a node and the operator that made it */
+	uint32_t module, forward_thread; /* of a node: where it was made */
+};
+
+struct span_python {
+	uint32_t id, parent;
+	uint32_t function; /* in the stack table */
+	uint32_t module;   /* in the timeline */
+};
+
+struct span_memory {
+	uint64_t address;
+	int64_t bytes; /* negative when freed */
+	uint64_t total;
 };
 
 struct span {
@@ -25,7 +52,17 @@ struct span {
 	uint32_t depth; /* 0 at the top of its thread; set by timeline_next() */
 	uint16_t kind;
 	uint16_t flags;
+	union {
+		struct span_call call; /* of an operator or a node */
+		struct span_python python;
+		struct span_memory memory;
+	};
 };
+
+static inline bool span_is_python(const struct span *span)
+{
+	return span->kind == SPAN_PYTHON || span->kind == SPAN_MODULE;
+}
 
 /* By thread, and then each span before those inside it. */
 static inline int span_compare(const struct span *a, const struct span *b)
@@ -38,8 +75,10 @@ static inline int span_compare(const struct span *a, const struct span *b)
 		return COMPARE(a->kind, b->kind);
 	if (a->end_ns != b->end_ns)
 		return COMPARE(b->end_ns, a->end_ns);
-	return a->origin_ns != b->origin_ns ? COMPARE(a->origin_ns, b->origin_ns)
-					    : COMPARE(a->kind, b->kind);
+	if (a->origin_ns != b->origin_ns)
+		return COMPARE(a->origin_ns, b->origin_ns);
+	return span_is_python(a) && span_is_python(b) ? COMPARE(a->python.id, b->python.id)
+						      : COMPARE(a->kind, b->kind);
 }
 
 /* Shortens the span to end at `at_ns`, which lies inside it, and returns the rest. */

@@ -3,14 +3,19 @@
 #include <inttypes.h>
 
 #include "capture/spool.h"
+#include "target/sites.h"
 #include "timeline/frames.h"
+#include "timeline/inputs.h"
 
 #define SPANS_IN_MEMORY (1U << 18)
 #define MAX_GAPS 1000
+#define MAX_INPUT_BYTES (64U << 20)
 
 struct builder {
 	struct timeline *timeline;
 	struct frames frames;
+	struct calls calls;
+	size_t input_bytes;
 };
 
 /* The first beginning or end of a step that lies after `time_ns`. */
@@ -68,6 +73,15 @@ static void place(void *context, struct span span)
 	add(timeline, &span);
 }
 
+static void place_held(void *context, struct span span)
+{
+	struct builder *builder = context;
+
+	if (span.flags & SPAN_CUT_END)
+		calls_hold(&builder->calls, &span);
+	place(builder->timeline, span);
+}
+
 static uint32_t add_name(struct timeline *timeline, const char *name)
 {
 	return names_add(&timeline->names, name, strlen(name));
@@ -88,24 +102,25 @@ static uint32_t add_label_name(struct timeline *timeline, const char *name, size
 	return add_name(timeline, renamed);
 }
 
-static void on_span(struct timeline *timeline, const struct spool_span *record)
+static void on_span(struct builder *builder, const struct spool_span *record)
 {
+	struct timeline *timeline = builder->timeline;
 	bool backward = record->flags & SPOOL_SPAN_BACKWARD;
 
 	if (record->only_window && record->only_window != timeline->recording->window)
 		return;
-	place(timeline,
-	      (struct span){
-		      .begin_ns = record->begin_ns,
-		      .end_ns = record->header.time_ns,
-		      .tid = record->header.tid,
-		      .name = backward ? add_name(timeline, BACKWARD_NAME)
-				       : add_label_name(timeline, (const char *)(record + 1),
-							record->name_length),
-		      .kind = backward ? SPAN_BACKWARD : SPAN_LABEL,
-		      .flags = (record->flags & SPOOL_SPAN_UNFINISHED ? SPAN_CUT_END : 0) |
-			       (record->flags & SPOOL_SPAN_THREW ? SPAN_THREW : 0),
-	      });
+	place_held(builder,
+		   (struct span){
+			   .begin_ns = record->begin_ns,
+			   .end_ns = record->header.time_ns,
+			   .tid = record->header.tid,
+			   .name = backward ? add_name(timeline, BACKWARD_NAME)
+					    : add_label_name(timeline, (const char *)(record + 1),
+							     record->name_length),
+			   .kind = backward ? SPAN_BACKWARD : SPAN_LABEL,
+			   .flags = (record->flags & SPOOL_SPAN_UNFINISHED ? SPAN_CUT_END : 0) |
+				    (record->flags & SPOOL_SPAN_THREW ? SPAN_THREW : 0),
+		   });
 }
 
 static void on_gap(struct builder *builder, const struct spool_gap *gap)
@@ -114,6 +129,7 @@ static void on_gap(struct builder *builder, const struct spool_gap *gap)
 	const struct recording *recording = timeline->recording;
 
 	frames_cut(&builder->frames, gap->since_ns);
+	calls_cut(&builder->calls, gap->since_ns);
 	if (gap->header.time_ns < recording->begin.time_ns ||
 	    gap->since_ns >= recording->end.time_ns)
 		return;
@@ -124,19 +140,123 @@ static void on_gap(struct builder *builder, const struct spool_gap *gap)
 			 (struct gap){max_u64(gap->since_ns, recording->begin.time_ns), gap->lost});
 }
 
+static uint32_t add_inputs(struct builder *builder, const void *words, size_t size)
+{
+	struct names *inputs = &builder->timeline->inputs;
+	size_t before = inputs->list.count;
+
+	if (!size)
+		return 0;
+	if (builder->input_bytes > MAX_INPUT_BYTES) {
+		uint32_t id = names_find(inputs, words, size) + 1;
+
+		builder->timeline->inputs_dropped |= !id;
+		return id;
+	}
+
+	uint32_t id = names_add(inputs, words, size) + 1;
+
+	builder->input_bytes += id > before ? size : 0;
+	return id;
+}
+
+static void on_frame(struct builder *builder, const struct spool_frame *record)
+{
+	uint32_t tid = record->header.tid;
+	bool was_inside = frames_innermost(&builder->frames, tid);
+
+	frames_follow(&builder->frames, record);
+	if (was_inside || record->header.kind != SPOOL_UNWIND)
+		calls_cover(&builder->calls, tid, record->header.time_ns);
+
+	struct span *entered =
+		record->header.kind == SPOOL_ENTER ? frames_innermost(&builder->frames, tid) : NULL;
+	uint32_t stack = calls_take_stack(&builder->calls, tid);
+
+	if (entered) {
+		entered->call.inputs =
+			add_inputs(builder, record + 1, record->header.size - sizeof(*record));
+		entered->call.stack = builder->timeline->recording->content.with_stack ? stack : 0;
+	}
+}
+
+static void on_floats(struct builder *builder, const struct spool_floats *floats)
+{
+	struct span *span = frames_innermost(&builder->frames, floats->header.tid);
+
+	if (!span || !span->call.inputs)
+		return;
+
+	const struct name *before = timeline_inputs(builder->timeline, span);
+	cleanup_free uint64_t *words =
+		memcpy(xcalloc(before->length, 1), before->text, before->length);
+
+	inputs_fill_floats(words, before->length, floats->saved, floats->registers);
+	span->call.inputs = add_inputs(builder, words, before->length);
+}
+
+static void on_node(struct builder *builder, const struct spool_node *node)
+{
+	struct span *span = frames_innermost(&builder->frames, node->header.tid);
+	bool in_node = span && span->kind == SPAN_NODE;
+
+	/* A link made within a node is a saved tensor being unpacked, which makes nothing. */
+	if (node->header.kind == SPOOL_LINK && !in_node)
+		nodes_made(&builder->timeline->nodes, node, span,
+			   calls_module(&builder->calls, node->header.tid));
+	else if (node->header.kind == SPOOL_NODE && in_node)
+		nodes_evaluated(&builder->timeline->nodes, node, span);
+}
+
+static void on_memory(struct builder *builder, const struct spool_memory *record)
+{
+	struct timeline *timeline = builder->timeline;
+	const struct span *holder = frames_outermost_operator(&builder->frames, record->header.tid);
+	uint64_t time_ns = record->header.time_ns;
+	struct span span = {.begin_ns = time_ns,
+			    .end_ns = time_ns,
+			    .tid = record->header.tid,
+			    .name = timeline->memory_name,
+			    .kind = SPAN_MEMORY};
+
+	if (time_ns > timeline->recording->begin.time_ns &&
+	    time_ns < timeline->recording->end.time_ns &&
+	    blocks_follow(&timeline->blocks, record, holder ? holder->name : NAME_NONE,
+			  &span.memory))
+		place(timeline, span);
+}
+
 static void on_record(void *context, const struct rec_header *record)
 {
 	struct builder *builder = context;
 
-	if (record->kind == SPOOL_SPAN)
-		on_span(builder->timeline, (const void *)record);
-	else if (record->kind == SPOOL_GAP)
+	switch (record->kind) {
+	case SPOOL_SPAN:
+		on_span(builder, (const void *)record);
+		break;
+	case SPOOL_FLOATS:
+		on_floats(builder, (const void *)record);
+		break;
+	case SPOOL_NODE:
+	case SPOOL_LINK:
+		on_node(builder, (const void *)record);
+		break;
+	case SPOOL_MEMORY:
+		on_memory(builder, (const void *)record);
+		break;
+	case SPOOL_STACK:
+		calls_observe(&builder->calls, (const void *)record);
+		break;
+	case SPOOL_GAP:
 		on_gap(builder, (const void *)record);
-	else if (record->kind == SPOOL_FAILED_READ)
+		break;
+	case SPOOL_FAILED_READ:
 		builder->timeline->failed_reads +=
 			record->time_ns <= builder->timeline->recording->end.time_ns;
-	else
-		frames_follow(&builder->frames, (const void *)record);
+		break;
+	default:
+		on_frame(builder, (const void *)record);
+	}
 }
 
 static void add_steps(struct timeline *timeline)
@@ -157,19 +277,37 @@ static void add_steps(struct timeline *timeline)
 
 int timeline_init(struct timeline *timeline, const struct recording *recording, int scratch)
 {
-	struct builder builder = {timeline, {.emit = place, .context = timeline}};
+	struct builder builder = {
+		.timeline = timeline,
+		.frames = {.emit = place_held,
+			   .context = &builder,
+			   .node_name =
+				   names_find(recording->operators, NODE_NAME, strlen(NODE_NAME))},
+		.calls = {.recording = recording,
+			  .names = &timeline->names,
+			  .modules = &timeline->modules,
+			  .emit = place,
+			  .context = timeline},
+	};
 
-	*timeline = (struct timeline){.recording = recording,
-				      .sorter = sorter_create(scratch, SPANS_IN_MEMORY)};
+	*timeline = (struct timeline){
+		.recording = recording,
+		.nodes = {.recording = recording, .names = &timeline->names},
+		.sorter = sorter_create(scratch, SPANS_IN_MEMORY),
+	};
 	/* First, so that operators keep their numbers. */
 	vec_for_each (name, &recording->operators->list)
 		names_add(&timeline->names, name->text, name->length);
+	timeline->steps_name = add_name(timeline, "ProfilerStep*");
+	timeline->memory_name = add_name(timeline, "[memory]");
 	add_steps(timeline);
 
 	int error = spool_read(recording, on_record, &builder);
 
 	frames_cut(&builder.frames, recording->end.time_ns);
+	calls_cut(&builder.calls, recording->end.time_ns);
 	frames_deinit(&builder.frames);
+	calls_deinit(&builder.calls);
 	return error;
 }
 
@@ -178,6 +316,10 @@ void timeline_deinit(struct timeline *timeline)
 	nester_deinit(&timeline->nester);
 	sorter_destroy(&timeline->sorter);
 	vec_free(&timeline->gaps);
+	vec_free(&timeline->modules);
+	nodes_deinit(&timeline->nodes);
+	blocks_deinit(&timeline->blocks);
+	names_free(&timeline->inputs);
 	names_free(&timeline->names);
 }
 

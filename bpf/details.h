@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What the programs for shapes and stacks share. They are loaded only when asked for. */
+#pragma once
+
+#include "scratch.h"
+
+struct thread_state {
+	__u32 generation; /* of the probes under which `top_*` were set */
+	__u32 top_name;	  /* the outermost operator that is open */
+	__u32 top_depth;  /* how many of that name are */
+	__u32 leading;	  /* a stack has gone ahead of a span's beginning; a sample must not come
+			     between */
+	__u64 top_sp;
+	__u64 python; /* its PyThreadState */
+	__u64 searched_head, searched_head_id;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct thread_state);
+} threads __weak SEC(".maps");
+
+static __always_inline struct thread_state *this_thread(void)
+{
+	struct thread_state *thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(),
+							   NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+
+	if (thread && thread->generation != settings.generation) {
+		thread->generation = settings.generation;
+		thread->top_depth = thread->leading = 0;
+	}
+	return thread;
+}
+
+/* In inputs.bpf.c and python.bpf.c. */
+int put_argument(struct scratch *scratch, const struct argument_plan *plan);
+int send_stack(struct thread_state *thread, __u32 cause);

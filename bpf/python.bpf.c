@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * Walks the calling thread's Python frames. Only pointers are recorded: names and line tables may
+ * lie in pages that are not resident, which the loader can fault in and BPF cannot.
+ */
+#include "details.h"
+
+#define MAX_SEARCHED_THREADS 2048
+
+/* pthread_self() is the thread pointer on x86-64, and one struct pthread below it on arm64. */
+#define PTHREAD_BYTES 4096
+
+/* Owners from this one up mark the interpreter's own shim frames. */
+#define FIRST_SHIM_OWNER 3
+
+/* Since 3.14 the low bits of a reference on the interpreter's stack are tags. */
+#define UNTAGGED(reference) ((reference) & ~7ULL)
+
+#define FRAME_WORDS 16UL
+
+static __always_inline bool is_ours(__u64 state, __u64 thread_pointer)
+{
+	return thread_pointer - peek(state + settings.python.thread_id) < PTHREAD_BYTES;
+}
+
+__noinline __u64 search_threads(__u64 state, __u64 thread_pointer)
+{
+	for (int i = 0; i < MAX_SEARCHED_THREADS && state; i++) {
+		if (is_ours(state, thread_pointer))
+			return state;
+		state = peek(state + settings.python.thread_next);
+	}
+	return 0;
+}
+
+static __always_inline __u64 frame_of(__u64 state)
+{
+	__u64 frame = state ? peek(state + settings.python.thread_frame) : 0;
+
+	return frame && settings.python.has_cframe ? peek(frame + settings.python.cframe_frame)
+						   : frame;
+}
+
+/* The list is searched once per thread, and again only if a thread state has been added since. */
+static __always_inline __u64 innermost_frame(struct thread_state *thread)
+{
+	__u64 thread_pointer = THREAD_POINTER((struct task_struct *)bpf_get_current_task());
+	__u64 frame = is_ours(thread->python, thread_pointer) ? frame_of(thread->python) : 0;
+
+	if (frame)
+		return frame;
+
+	__u64 head = peek(settings.python.thread_list),
+	      head_id = peek(head + settings.python.thread_id);
+
+	if (head == thread->searched_head && head_id == thread->searched_head_id)
+		return 0;
+	thread->searched_head = head;
+	thread->searched_head_id = head_id;
+	thread->python = search_threads(head, thread_pointer);
+	return frame_of(thread->python);
+}
+
+#define FRAME_FIELD(type, words, offset)                                                           \
+	(*(type *)((char *)(words) + ((offset) & (FRAME_WORDS * 8 - sizeof(type)))))
+
+/* Returns the frame before it. */
+__noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
+{
+	const struct python_layout *layout = &settings.python;
+
+	if (!scratch)
+		return 0;
+
+	__u64 *words = scratch->arguments, at = scratch->used, size = layout->frame_bytes;
+
+	keep_in_register(at);
+	keep_in_register(size);
+	if (at >= MAX_FRAMES || size > FRAME_WORDS * 8 ||
+	    !scratch_read(scratch, words, size, frame))
+		return 0;
+
+	__u64 previous = FRAME_FIELD(__u64, words, layout->frame_previous);
+	__u64 code = UNTAGGED(FRAME_FIELD(__u64, words, layout->frame_code));
+	struct python_frame *record = &scratch->stack.frames[at];
+
+	if (layout->frame_owner &&
+	    FRAME_FIELD(__u8, words, layout->frame_owner) >= FIRST_SHIM_OWNER)
+		return previous;
+	scratch->used++;
+	record->code = code;
+	record->position = FRAME_FIELD(__u32, words, layout->frame_position) -
+			   (layout->frame_owner ? (__u32)code : 0);
+	record->check = peek(code + layout->code_name);
+	record->self = record->self_type = 0;
+	if (!layout->module_call || layout->module_call == code) {
+		record->self = UNTAGGED(peek(frame + layout->frame_locals));
+		record->self_type = peek(record->self + OBJECT_TYPE);
+	}
+	return previous;
+}
+
+__noinline int send_stack(struct thread_state *thread, __u32 cause)
+{
+	if (!thread || !settings.python.thread_list || !settings.recording)
+		return 0;
+
+	__u64 frame = innermost_frame(thread);
+
+	if (!frame && !thread->python)
+		return 0;
+
+	struct scratch *scratch = scratch_claim();
+
+	if (!scratch)
+		return count_loss();
+	/* Every other frame may be a shim. */
+	for (int i = 0; i < 2 * MAX_FRAMES && frame && scratch->used < MAX_FRAMES; i++)
+		frame = put_frame(scratch, frame);
+	scratch->stack.head.cause = cause;
+	scratch->stack.head.cut = frame || scratch->failed;
+	if (cause >= STACK_SAMPLE && scratch->failed) { /* it met a frame that was being set up */
+		scratch->claimed = 0;
+		return 0;
+	}
+	scratch_send(scratch,
+		     sizeof(struct rec_stack) + scratch->used * sizeof(struct python_frame),
+		     REC_STACK);
+	return 0;
+}
+
+/* struct bpf_perf_event_data, whose header suits only the architecture that compiles it. */
+struct perf_event_context {
+	struct registers regs;
+	__u64 sample_period;
+};
+
+/* Inside an operator the stack is known already. */
+SEC("?perf_event")
+int on_sample(const struct perf_event_context *event)
+{
+	struct thread_state *thread = this_thread();
+
+	if (thread && !thread->top_depth && !thread->leading)
+		send_stack(thread,
+			   event->sample_period == SAMPLE_PERIOD_NS ? STACK_SAMPLE : STACK_ASLEEP);
+	return 0;
+}

@@ -1,0 +1,40 @@
+/* Python stacks: where BPF finds the frames, and what it records of each. */
+#pragma once
+
+#include <linux/types.h>
+
+#define MAX_FRAMES 256
+
+/* These have not moved in any supported CPython. */
+#define OBJECT_TYPE 8
+#define TYPE_NAME 24
+#define TYPE_BASE 256
+
+/* Offsets into CPython's structures. */
+struct python_layout {
+	__u64 thread_list; /* the address of the newest thread state's pointer; 0: record no stacks
+			    */
+	__u64 module_call; /* the code of nn.Module's __call__, once the loader has met it */
+	__u16 thread_next, thread_id, thread_frame;
+	__u16 has_cframe, cframe_frame; /* 3.11 and 3.12 reach the frame through a second pointer */
+	__u16 frame_bytes;		/* enough for all of these but the locals */
+	__u16 frame_previous, frame_code, frame_position, frame_locals;
+	__u16 frame_owner; /* 0 where frames are objects, and the position is an index */
+	__u16 code_name;
+};
+
+struct python_frame {
+	__u64 code;
+	__u32 position; /* an index, or bytes from the code object */
+	__u32 check;	/* of the code's name pointer, to notice a reused address; 0 if unread */
+	__u64 self, self_type; /* the first local, where this may be a module's __call__ */
+};
+
+enum stack_cause {
+	STACK_OPERATOR, /* of the top-level operator that the thread enters next */
+	STACK_MARKER,	/* around a label, a backward pass or an autograd node */
+	STACK_SAMPLE,	/* stands for one period */
+	STACK_ASLEEP,	/* as the thread leaves its CPU; stands until the next */
+};
+
+#define SAMPLE_PERIOD_NS 1000000

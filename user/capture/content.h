@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdbool.h>
+
+/* What to record besides spans, named as torch.profiler names it. */
+struct content {
+	bool record_shapes, with_flops, profile_memory, with_stack, with_modules;
+};
+
+static inline bool content_needs_python(const struct content *content)
+{
+	return content->with_stack || content->with_modules;
+}

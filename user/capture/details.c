@@ -1,0 +1,106 @@
+#include "capture/details.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "target/tensors.h"
+
+void details_deinit(struct details *details)
+{
+	sampler_close(&details->sampler);
+	stack_reader_deinit(&details->stacks);
+	messages_free(&details->limits);
+}
+
+static void give_up(struct details *details, const struct probes *probes, const char *what)
+{
+	log_warning("pid %d: not measured: %s", probes->process->pid, what);
+	vec_push(&details->limits, xstrdup(what));
+}
+
+static int prepare_shapes(struct details *details, struct probes *probes)
+{
+	const struct sites *operators = &probes->found[QUERY_OPERATORS];
+	int error = tensors_find_layout(probes->process, &probes->libraries[LIBRARY_C10],
+					&probes->found[QUERY_ALLOCATOR], operators,
+					&programs_settings(probes->programs)->tensors);
+
+	if (error)
+		return error;
+	sites_describe_inputs(operators, &details->limits);
+	return 0;
+}
+
+static void prepare_python(struct details *details, struct probes *probes)
+{
+	struct python *python = &details->stacks.python;
+	int error = python_init(python, probes->process, &probes->libraries[LIBRARY_PROGRAM],
+				&probes->found[QUERY_PYTHON_PROGRAM]);
+
+	if (error == -ENOENT)
+		error = python_init(python, probes->process, &probes->libraries[LIBRARY_PYTHON],
+				    &probes->found[QUERY_PYTHON_LIBRARY]);
+	if (error) {
+		give_up(details, probes,
+			error == -ENOENT ? "stacks and modules: the process runs no CPython"
+					 : "stacks and modules: this Python's layout is unknown; "
+					   "CPython 3.9 to 3.14, with the GIL, is supported");
+		details->content.with_stack = details->content.with_modules = false;
+		return;
+	}
+	details->stacks.classes.process = probes->process;
+	programs_settings(probes->programs)->python = python->layout;
+	if (details->content.with_stack &&
+	    sampler_open(&details->sampler, probes->process,
+			 programs_fd(probes->programs, PROGRAM_SAMPLES)))
+		give_up(details, probes,
+			"Python time between operators: the kernel refused to sample the threads");
+}
+
+bool details_prepare(struct details *details, struct probes *probes, bool may_wait)
+{
+	struct content *content = &details->content;
+
+	if (details->prepared)
+		return true;
+
+	int error = content->record_shapes ? prepare_shapes(details, probes) : 0;
+
+	if (error == -EAGAIN && may_wait)
+		return false;
+	if (error) {
+		give_up(details, probes, "shapes and FLOPs: this torch's tensor layout is unknown");
+		content->record_shapes = content->with_flops = false;
+	}
+	if (content->profile_memory && !probes->sets[GROUP_MEMORY]) {
+		give_up(details, probes, "memory: this torch's allocator is unknown");
+		content->profile_memory = false;
+	}
+	if (content_needs_python(content))
+		prepare_python(details, probes);
+	programs_settings(probes->programs)->function_type =
+		sites_landmark(&probes->found[QUERY_BINDINGS], &probes->libraries[LIBRARY_BINDINGS],
+			       LANDMARK_FUNCTION_TYPE);
+	details->prepared = true;
+	return true;
+}
+
+struct probe_state details_poll(struct details *details, struct probes *probes)
+{
+	struct probe_settings *settings = programs_settings(probes->programs);
+	struct probe_state state = probes_window_state(probes);
+	bool recording = state.complete_since_ns != NEVER;
+
+	settings->python.module_call = details->stacks.module_call;
+	if (recording != settings->recording) {
+		settings->generation += recording;
+		settings->recording = recording;
+		sampler_run(&details->sampler, recording);
+		details->recording_since_ns = clock_now_ns();
+		log_debug("pid %d: window probes %s", probes->process->pid,
+			  recording ? "placed" : "removed");
+	}
+	state.complete_since_ns = max_u64(state.complete_since_ns, details->recording_since_ns);
+	return state;
+}

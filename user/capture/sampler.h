@@ -1,0 +1,19 @@
+/*
+ * Runs a BPF program every SAMPLE_PERIOD_NS of each thread's own time on a CPU, and whenever it
+ * leaves one. Idle threads and other processes are never interrupted.
+ */
+#pragma once
+
+#include "target/process.h"
+
+/* A zeroed one has no threads. */
+struct sampler {
+	VEC(int) events;
+	bool running;
+};
+
+/* Covers the threads that exist and those that they start. Reports nothing. */
+int sampler_open(struct sampler *sampler, const struct process *process, int program);
+void sampler_close(struct sampler *sampler);
+
+void sampler_run(struct sampler *sampler, bool running);

@@ -1,0 +1,119 @@
+#include "capture/stack_reader.h"
+
+/* Far beyond real programs; they bound what a hostile one can make us keep. */
+#define MAX_CODES 100000
+#define MAX_CALLS 1000000
+
+#define MODULE_FILE "nn/modules/module.py"
+#define MODULE_CALL "_wrapped_call_impl"
+
+void stack_reader_deinit(struct stack_reader *reader)
+{
+	vec_for_each (known, &reader->codes)
+		python_code_free(&known->code);
+	vec_free(&reader->codes);
+	map_free(&reader->code_index);
+	classes_free(&reader->classes);
+	stack_table_free(&reader->table);
+}
+
+static uint32_t add_placeholder(struct stack_table *table, const char *name)
+{
+	struct python_function function = {.name = stack_table_add_string(table, name)};
+
+	return stack_table_add(&table->functions, &function);
+}
+
+static const struct known_code *code_of(struct stack_reader *reader,
+					const struct python_frame *frame)
+{
+	uint64_t key = (frame->code ^ (uint64_t)frame->check << 32) | 1;
+	const uint64_t *index = map_find(&reader->code_index, key);
+	struct known_code known = {0};
+
+	if (index)
+		return &reader->codes.items[*index];
+	if (reader->codes.count == MAX_CODES ||
+	    python_read_code(&reader->python, frame, &known.code))
+		return NULL;
+
+	struct python_function function = {
+		.name = stack_table_add_string(&reader->table, known.code.name),
+		.file = stack_table_add_string(&reader->table, known.code.file),
+		.first_line = known.code.first_line,
+	};
+
+	known.function = stack_table_add(&reader->table.functions, &function);
+	known.calls_module =
+		ends_with(known.code.name, MODULE_CALL) && ends_with(known.code.file, MODULE_FILE);
+	if (known.calls_module)
+		reader->module_call = frame->code;
+	*map_at(&reader->code_index, key) = reader->codes.count;
+	vec_push(&reader->codes, known);
+	return vec_last(&reader->codes);
+}
+
+static uint32_t module_of(struct stack_reader *reader, const struct python_frame *frame)
+{
+	uint32_t class = classes_of_python_type(&reader->classes, frame->self_type);
+
+	if (class == NAME_NONE)
+		return 0;
+
+	struct python_module module = {
+		frame->self,
+		stack_table_add_string(&reader->table,
+				       names_get(&reader->classes.names, class)->text)};
+
+	return stack_table_add(&reader->table.modules, &module);
+}
+
+static uint32_t add_call(struct stack_reader *reader, uint32_t caller,
+			 const struct python_frame *frame, bool *failed)
+{
+	const struct known_code *known = code_of(reader, frame);
+	struct python_call call = {.caller = caller};
+
+	if (known) {
+		call.function = known->function;
+		call.line = python_line(&reader->python, &known->code, frame->position);
+		call.module = known->calls_module ? module_of(reader, frame) : 0;
+	} else {
+		call.function = add_placeholder(&reader->table, "(unreadable frame)");
+		*failed = true;
+	}
+	return stack_table_add(&reader->table.calls, &call);
+}
+
+uint32_t stack_reader_read(struct stack_reader *reader, const struct rec_stack *record,
+			   bool *failed)
+{
+	const struct python_frame *frames = (const void *)(record + 1);
+	size_t depth =
+		min_u64((record->header.size - sizeof(*record)) / sizeof(*frames), MAX_FRAMES);
+	struct python_call root = {0};
+	uint32_t call = 0;
+
+	if (reader->table.calls.list.count >= MAX_CALLS) {
+		*failed = true;
+		return 0;
+	}
+	if (reader->cut != record->cut)
+		reader->depth = 0;
+	reader->cut = record->cut;
+	if (record->cut) {
+		root.function = add_placeholder(&reader->table, "(outer frames cut)");
+		call = stack_table_add(&reader->table.calls, &root);
+	}
+	for (size_t i = 0; i < depth; i++) {
+		const struct python_frame *frame = &frames[depth - 1 - i];
+
+		if (i >= reader->depth || memcmp(frame, &reader->frames[i], sizeof(*frame)) != 0) {
+			reader->frames[i] = *frame;
+			reader->calls[i] = add_call(reader, call, frame, failed);
+			reader->depth = i + 1;
+		}
+		call = reader->calls[i];
+	}
+	return call;
+}

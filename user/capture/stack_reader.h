@@ -1,0 +1,36 @@
+/* Turns the pointers that BPF recorded into a stack of names and lines. */
+#pragma once
+
+#include "base/map.h"
+#include "capture/stack_table.h"
+#include "target/classes.h"
+#include "target/python.h"
+
+struct known_code {
+	struct python_code code;
+	uint32_t function;
+	bool calls_module;
+};
+
+/* Starts zeroed, but for `python` and the process of `classes`. */
+struct stack_reader {
+	struct python python;
+	struct stack_table table;
+	uint64_t module_call; /* the code of nn.Module's __call__, once met */
+
+	struct map code_index; /* by address and check: an index into `codes` */
+	VEC(struct known_code) codes;
+	struct classes classes;
+
+	/* The latest stack, outermost first. The next one mostly repeats it. */
+	struct python_frame frames[MAX_FRAMES];
+	uint32_t calls[MAX_FRAMES];
+	size_t depth;
+	bool cut;
+};
+
+void stack_reader_deinit(struct stack_reader *reader);
+
+/* Returns the innermost call, and sets *failed if something could not be read or kept. */
+uint32_t stack_reader_read(struct stack_reader *reader, const struct rec_stack *record,
+			   bool *failed);

@@ -1,0 +1,102 @@
+#include "output/chrome_args.h"
+
+#include <inttypes.h>
+
+#include "base/text.h"
+#include "timeline/inputs.h"
+
+#define MAX_KEPT_TEXTS 10000
+
+void chrome_args_deinit(struct chrome_args *args)
+{
+	map_free(&args->text_index);
+	messages_free(&args->texts);
+}
+
+static void write_inputs(FILE *out, const struct timeline *timeline, const struct span *span)
+{
+	static const char *const KEYS[] = {
+		[ASPECT_DIMS] = "Input Dims",
+		[ASPECT_STRIDES] = "Input Strides",
+		[ASPECT_TYPES] = "Input type",
+		[ASPECT_VALUES] = "Concrete Inputs",
+	};
+
+	for (size_t aspect = 0; aspect < ARRAY_SIZE(KEYS); aspect++) {
+		cleanup_free char *text = inputs_describe(timeline_inputs(timeline, span), aspect);
+
+		fprintf(out, ", \"%s\": %s", KEYS[aspect], text);
+	}
+}
+
+static void write_stack(FILE *out, const struct timeline *timeline, const struct span *span)
+{
+	cleanup_free char *text =
+		stack_table_join(timeline->recording->stacks, span->call.stack, UINT32_MAX);
+
+	fputs(", \"Call stack\": ", out);
+	text_write_json(out, text, strlen(text));
+}
+
+static void write_kept(struct chrome_args *args, FILE *out, const struct span *span, uint64_t key,
+		       void (*write)(FILE *, const struct timeline *, const struct span *))
+{
+	if (!map_find(&args->text_index, key)) {
+		struct text_buffer buffer;
+
+		if (args->texts.count == MAX_KEPT_TEXTS)
+			chrome_args_deinit(args);
+		write(text_buffer_open(&buffer), args->timeline, span);
+		*map_at(&args->text_index, key) = args->texts.count;
+		vec_push(&args->texts, text_buffer_close(&buffer));
+	}
+	fputs(args->texts.items[*map_at(&args->text_index, key)], out);
+}
+
+static void write_call(struct chrome_args *args, FILE *out, const struct span *span,
+		       struct work work)
+{
+	if (span->flags & SPAN_HAS_SEQUENCE)
+		fprintf(out, ", \"Sequence number\": %" PRIu64, span->call.sequence);
+	if ((span->flags & SPAN_HAS_SEQUENCE) &&
+	    (span->kind == SPAN_OPERATOR || span->call.forward_thread))
+		fprintf(out, ", \"Fwd thread id\": %" PRIu32, span->call.forward_thread);
+	if (span->call.inputs)
+		write_kept(args, out, span, span->call.inputs, write_inputs);
+	if (work.flops)
+		fprintf(out, ", \"flops\": %" PRIu64, work.flops);
+	if (span->call.stack)
+		write_kept(args, out, span, (uint64_t)span->call.stack << 32, write_stack);
+}
+
+static void write_python(const struct timeline *timeline, FILE *out, const struct span *span)
+{
+	fprintf(out, ", \"Python id\": %" PRIu32 ", \"Python parent id\": ", span->python.id);
+	if (span->python.parent)
+		fprintf(out, "%" PRIu32, span->python.parent);
+	else
+		fputs("null", out);
+	if (span->kind == SPAN_MODULE)
+		fprintf(out, ", \"Python module id\": %" PRIu32,
+			timeline->modules.items[span->python.module - 1].number);
+}
+
+void chrome_args_write(struct chrome_args *args, FILE *out, const struct span *span,
+		       struct work work)
+{
+	static const char *const CUTS[] = {"", "start", "end", "both"};
+	unsigned cut = span->flags & (SPAN_CUT_START | SPAN_CUT_END);
+
+	if (span_is_python(span))
+		write_python(args->timeline, out, span);
+	else if (span->kind == SPAN_OPERATOR || span->kind == SPAN_NODE)
+		write_call(args, out, span, work);
+	if (cut)
+		fprintf(out, ", \"Cut\": \"%s\"", CUTS[cut]);
+	if (span->flags & SPAN_CONTINUED)
+		fputs(", \"Continued\": true", out);
+	if (span->flags & SPAN_THREW)
+		fputs(", \"Exception\": true", out);
+	if (span->flags & SPAN_SAMPLED)
+		fputs(", \"Sampled\": true", out);
+}

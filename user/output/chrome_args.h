@@ -1,0 +1,16 @@
+/* The `args` that an event has beside its ids. Each is written with the comma before it. */
+#pragma once
+
+#include "analysis/flops.h"
+
+/* Starts zeroed, but for `timeline`. Inputs and stacks repeat, so their text is kept. */
+struct chrome_args {
+	const struct timeline *timeline;
+	struct map text_index;
+	messages texts;
+};
+
+void chrome_args_deinit(struct chrome_args *args);
+
+void chrome_args_write(struct chrome_args *args, FILE *out, const struct span *span,
+		       struct work work);

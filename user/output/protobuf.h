@@ -1,0 +1,43 @@
+/* Writes protocol buffers. A message is its fields in any order, so a file can be streamed. */
+#pragma once
+
+#include "base/vec.h"
+
+/* A zeroed one is empty. */
+typedef VEC(uint8_t) protobuf;
+
+static inline void protobuf_varint(protobuf *message, uint64_t value)
+{
+	for (; value >= 0x80; value >>= 7)
+		vec_push(message, (uint8_t)(value | 0x80));
+	vec_push(message, (uint8_t)value);
+}
+
+static inline void protobuf_number(protobuf *message, unsigned field, uint64_t value)
+{
+	protobuf_varint(message, (uint64_t)field << 3);
+	protobuf_varint(message, value);
+}
+
+static inline void protobuf_bytes(protobuf *message, unsigned field, const void *data, size_t size)
+{
+	protobuf_varint(message, (uint64_t)field << 3 | 2);
+	protobuf_varint(message, size);
+	for (size_t i = 0; i < size; i++)
+		vec_push(message, ((const uint8_t *)data)[i]);
+}
+
+/* Frees the inner message. */
+static inline void protobuf_nest(protobuf *message, unsigned field, protobuf *inner)
+{
+	protobuf_bytes(message, field, inner->items, inner->count);
+	vec_free(inner);
+}
+
+/* Frees the message. */
+static inline void protobuf_write(FILE *out, protobuf *message)
+{
+	if (message->count)
+		fwrite(message->items, 1, message->count, out);
+	vec_free(message);
+}

@@ -1,0 +1,215 @@
+#include "target/python.h"
+
+#include <errno.h>
+
+#include "target/python_lines.h"
+
+#define OLDEST_MINOR 9
+#define FIRST_SELF_DESCRIBING 13
+
+/* These have not moved in any supported version. */
+#define OBJECT_SIZE 16
+#define BYTES_DATA 32
+#define STRING_STATE 32
+
+#define MAX_STRING_CHARACTERS 1024
+#define MAX_LINE_TABLE (16U << 20)
+#define CHECK_ATTEMPTS 200
+
+struct offsets {
+	uint16_t interpreters, threads, thread_next, thread_id, thread_frame;
+	uint16_t previous, code, position, locals, owner;
+	uint16_t file, name, lines, first_line, instructions, ascii_header;
+};
+
+/*
+ * From 3.13 the runtime begins with a table of its own offsets, which vary even between patch
+ * releases, and the rows here say where in that table each one is.
+ */
+static const struct offsets VERSIONS[] = {
+	{32, 8, 8, 176, 24, 24, 32, 104, 360, 0, 104, 112, 120, 40, 0, 48},		/* 3.9 */
+	{32, 8, 8, 176, 24, 24, 32, 96, 352, 0, 104, 112, 120, 40, 0, 48},		/* 3.10 */
+	{40, 16, 8, 152, 56, 48, 32, 56, 72, 69, 112, 128, 136, 72, 184, 48},		/* 3.11 */
+	{40, 72, 8, 136, 56, 8, 0, 56, 72, 70, 112, 128, 136, 68, 192, 40},		/* 3.12 */
+	{40, 72, 168, 192, 184, 232, 240, 248, 256, 264, 280, 296, 304, 312, 344, 560}, /* 3.13 */
+	{40, 72, 192, 216, 208, 256, 264, 272, 280, 288, 320, 336, 344, 352, 384, 640}, /* 3.14 */
+};
+
+/* 0 if it cannot be read. */
+static uint64_t peek(const struct python *python, uint64_t address)
+{
+	uint64_t word;
+
+	return process_read(python->process, address, &word, sizeof(word)) ? 0 : word;
+}
+
+static unsigned minor_version(const struct python *python, const struct library *library,
+			      const struct sites *sites)
+{
+	uint64_t version = sites_landmark(sites, library, LANDMARK_PYTHON_VERSION);
+
+	if (version)
+		return peek(python, version) >> 16 & 0xff;
+	if (sites_landmark(sites, library, LANDMARK_PYTHON_3_10))
+		return 10;
+	return sites_landmark(sites, library, LANDMARK_PYTHON_3_9) ? 9 : 0;
+}
+
+static struct offsets offsets_for(const struct python *python, uint64_t runtime)
+{
+	struct offsets offsets = VERSIONS[python->minor - OLDEST_MINOR];
+	uint16_t fields[sizeof(offsets) / sizeof(uint16_t)];
+
+	memcpy(fields, &offsets, sizeof(offsets));
+	for (size_t i = 0; i < ARRAY_SIZE(fields) && python->minor >= FIRST_SELF_DESCRIBING; i++)
+		fields[i] = (uint16_t)peek(python, runtime + fields[i]);
+	memcpy(&offsets, fields, sizeof(offsets));
+	return offsets;
+}
+
+static void set_layout(struct python *python, uint64_t runtime)
+{
+	struct offsets at = offsets_for(python, runtime);
+	uint64_t last_field =
+		max_u64(max_u64(at.previous, at.code), max_u64(at.position, at.owner));
+
+	python->layout = (struct python_layout){
+		.thread_list = peek(python, runtime + at.interpreters) + at.threads,
+		.thread_next = at.thread_next,
+		.thread_id = at.thread_id,
+		.thread_frame = at.thread_frame,
+		.has_cframe = python->minor == 11 || python->minor == 12,
+		.cframe_frame = python->minor == 11 ? 8 : 0,
+		.frame_bytes = (uint16_t)((last_field + 8) & ~7U),
+		.frame_previous = at.previous,
+		.frame_code = at.code,
+		.frame_position = at.position,
+		.frame_locals = at.locals,
+		.frame_owner = at.owner,
+		.code_name = at.name,
+	};
+	python->code_file = at.file;
+	python->code_first_line = at.first_line;
+	python->code_lines = at.lines;
+	python->code_instructions = at.instructions;
+	python->ascii_header = at.ascii_header;
+}
+
+/* The process runs on meanwhile, so any one frame may be gone by the time it is read. */
+static bool reads_a_live_frame(const struct python *python)
+{
+	const struct python_layout *layout = &python->layout;
+	uint64_t thread = 0;
+
+	for (int attempt = 0; attempt < CHECK_ATTEMPTS; attempt++) {
+		thread = thread ? peek(python, thread + layout->thread_next)
+				: peek(python, layout->thread_list);
+
+		uint64_t frame = peek(python, thread + layout->thread_frame);
+
+		if (layout->has_cframe)
+			frame = peek(python, frame + layout->cframe_frame);
+
+		struct python_frame found = {.code = peek(python, frame + layout->frame_code) &
+						     ~UINT64_C(7)};
+		struct python_code code;
+
+		if (!python_read_code(python, &found, &code)) {
+			python_code_free(&code);
+			return true;
+		}
+	}
+	return false;
+}
+
+int python_init(struct python *python, const struct process *process, const struct library *library,
+		const struct sites *sites)
+{
+	uint64_t runtime = sites_landmark(sites, library, LANDMARK_PYTHON_RUNTIME);
+
+	*python = (struct python){.process = process,
+				  .code_type = sites_landmark(sites, library, LANDMARK_CODE_TYPE)};
+	if (!runtime || !python->code_type)
+		return -ENOENT;
+	python->minor = minor_version(python, library, sites);
+	if (python->minor - OLDEST_MINOR >= ARRAY_SIZE(VERSIONS))
+		return -ENOTSUP;
+	set_layout(python, runtime);
+	return reads_a_live_frame(python) ? 0 : -ENOTSUP;
+}
+
+static char *append_utf8(char *end, uint32_t character)
+{
+	int more = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
+
+	*end++ = (char)(more ? (0xff80U >> more | character >> 6 * more) & 0xff : character);
+	while (more--)
+		*end++ = (char)(0x80 | (character >> 6 * more & 0x3f));
+	return end;
+}
+
+/* A compact str: its characters, of one, two or four bytes each, follow its header. */
+static char *read_string(const struct python *python, uint64_t string)
+{
+	uint64_t state = peek(python, string + STRING_STATE), width = state >> 2 & 7;
+	uint64_t length = min_u64(peek(python, string + OBJECT_SIZE), MAX_STRING_CHARACTERS);
+	bool compact = state >> 5 & 1, ascii = state >> 6 & 1;
+	uint64_t header = python->ascii_header + (ascii ? 0 : python->minor < 12 ? 24 : 16);
+	uint8_t raw[4 * MAX_STRING_CHARACTERS];
+
+	if (!compact || (width != 1 && width != 2 && width != 4) ||
+	    process_read(python->process, string + header, raw, length * width))
+		return NULL;
+
+	char *text = xcalloc(length + 1, 4), *end = text;
+
+	for (size_t i = 0; i < length; i++) {
+		uint32_t character = 0;
+
+		memcpy(&character, raw + i * width, width);
+		end = append_utf8(end, character);
+	}
+	return text;
+}
+
+int python_read_code(const struct python *python, const struct python_frame *frame,
+		     struct python_code *ret)
+{
+	uint64_t code = frame->code, name = peek(python, code + python->layout.code_name);
+	uint64_t lines = peek(python, code + python->code_lines),
+		 size = peek(python, lines + OBJECT_SIZE);
+
+	if (peek(python, code + OBJECT_TYPE) != python->code_type || size > MAX_LINE_TABLE ||
+	    (frame->check && frame->check != (uint32_t)name))
+		return -EIO;
+	*ret = (struct python_code){
+		.name = read_string(python, name),
+		.file = read_string(python, peek(python, code + python->code_file)),
+		.first_line = (int)peek(python, code + python->code_first_line),
+		.lines = xcalloc(size, 1),
+		.lines_size = size,
+	};
+	if (ret->name && ret->file &&
+	    !process_read(python->process, lines + BYTES_DATA, ret->lines, size))
+		return 0;
+	python_code_free(ret);
+	return -EIO;
+}
+
+void python_code_free(struct python_code *code)
+{
+	free(code->name);
+	free(code->file);
+	free(code->lines);
+	*code = (struct python_code){0};
+}
+
+int python_line(const struct python *python, const struct python_code *code, uint32_t position)
+{
+	int64_t offset = (int64_t)(int32_t)position * (python->minor == 10 ? 2 : 1) -
+			 python->code_instructions;
+	struct elf_bytes table = {code->lines, code->lines_size};
+
+	return (int)((uint32_t)code->first_line +
+		     python_lines_advance(python->minor, table, offset));
+}

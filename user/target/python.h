@@ -1,0 +1,31 @@
+/* A process's CPython: where its frames are, and what its code objects say. */
+#pragma once
+
+#include "target/sites.h"
+
+struct python {
+	const struct process *process;
+	unsigned minor; /* of version 3 */
+	struct python_layout layout;
+	uint64_t code_type;
+	uint16_t code_file, code_first_line, code_lines, code_instructions;
+	uint16_t ascii_header;
+};
+
+struct python_code {
+	char *name, *file; /* UTF-8 */
+	int first_line;
+	uint8_t *lines;
+	size_t lines_size;
+};
+
+/* Checks the layout on a live frame. -ENOENT if the library is no CPython, else -ENOTSUP. */
+int python_init(struct python *python, const struct process *process, const struct library *library,
+		const struct sites *sites);
+
+/* Fails if the frame's code object has been freed since. */
+int python_read_code(const struct python *python, const struct python_frame *frame,
+		     struct python_code *ret);
+void python_code_free(struct python_code *code);
+
+int python_line(const struct python *python, const struct python_code *code, uint32_t position);

@@ -1,0 +1,37 @@
+/*
+ * The members before a TensorImpl's sizes change from release to release; those from the sizes on
+ * do not. libc10 exports one TensorImpl, the undefined tensor. Its symbol's size therefore places
+ * them, and its known contents prove the place.
+ */
+#include "target/tensors.h"
+
+#include <errno.h>
+
+int tensors_find_layout(const struct process *process, const struct library *c10,
+			const struct sites *c10_sites, const struct sites *operator_sites,
+			struct tensor_layout *ret)
+{
+	uint64_t undefined = sites_landmark(c10_sites, c10, LANDMARK_UNDEFINED_TENSOR);
+	uint64_t offset = c10_sites->landmarks.symbols[LANDMARK_UNDEFINED_TENSOR].size -
+			  sizeof(struct tensor_shape);
+	struct tensor_shape shape;
+
+	if (!undefined || offset > UINT8_MAX ||
+	    process_read(process, undefined + offset, &shape, sizeof(shape)))
+		return -ENOTSUP;
+	if (!shape.rank) /* the library is loaded, but its constructors have yet to run */
+		return -EAGAIN;
+	if (shape.rank != 1 || shape.sizes[0] != 0 || shape.strides[0] != 1 ||
+	    shape.storage_offset != 0 ||
+	    (shape.policy & (POLICY_CUSTOM_STRIDES | POLICY_CUSTOM_SIZES | POLICY_SYMBOLIC)) !=
+		    POLICY_CUSTOM_STRIDES)
+		return -ENOTSUP;
+	*ret = (struct tensor_layout){
+		.undefined = undefined,
+		.sizes_offset = (uint32_t)offset,
+		.complex_tag = operator_sites->landmarks.symbols[LANDMARK_UNSIGNED_TENSORS].address
+				       ? 3
+				       : 2,
+	};
+	return 0;
+}

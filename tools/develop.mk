@@ -1,6 +1,6 @@
 # Everything but the build itself: demo, tests, linters and the benchmark.
 
-.PHONY: demo test test-matrix bench lint format test-programs need-root
+.PHONY: demo test test-matrix test-pythons bench lint format test-programs need-root
 
 # Under sudo these install as root, and build as the user who called it.
 AS_CALLER := tools/as-caller $(MAKE) --no-print-directory -j$(shell nproc)
@@ -59,7 +59,16 @@ test-matrix: need-root
 	done
 	@echo "== the newest arm64 wheel's sites"
 	@python=none library=$$(tools/fetch-arm64-libtorch) && \
-		$(PYTEST) --library="$$library" tests/e2e/test_sites.py -k instructions
+		$(PYTEST) --library="$$library" tests/e2e/test_sites.py -k "not overloads"
+
+PYTHONS ?= 3.9 3.10 3.11 3.12 3.13 3.14
+
+test-pythons: need-root
+	$(prepare-tests)
+	@for version in $(PYTHONS); do \
+		echo "== CPython $$version"; \
+		python=$$(tools/environment python-$$version) && $(PYTEST) -m pythons $(TESTS) || exit 1; \
+	done
 
 BENCH_PROGRAM := $(BUILD)/tools/bench/empty_probes
 

@@ -39,9 +39,22 @@ def started():
         process.end()
 
 
+@pytest.fixture(scope="session")
+def spare(python):
+    waiting = [Trainer(python)]
+    yield waiting
+    waiting[0].end()
+
+
 @pytest.fixture
-def trainer(python, started):
-    return lambda *arguments, **options: started(Trainer(python, *arguments, **options))
+def trainer(python, started, spare):
+    def start(*arguments, **options):
+        if options:
+            return started(Trainer(python, *arguments, **options))
+        taken, spare[0] = started(spare[0]), Trainer(python)
+        return taken.begin(*arguments)
+
+    return start
 
 
 @pytest.fixture

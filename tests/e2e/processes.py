@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import json
 import os
 import re
 import signal
@@ -88,8 +89,19 @@ class Trainer(Process):
     def __init__(self, python, *arguments, prefix=(), env=None):
         bare = {"PYTHONDONTWRITEBYTECODE": "1", "PATH": os.defpath}
         super().__init__([*prefix, python, TRAINERS / "run.py", *arguments], env=bare | (env or {}))
+        if arguments:
+            self.wait_until_ready()
+
+    def begin(self, *arguments):
+        """Tells one that was started without arguments what to run."""
+        self.process.stdin.write(json.dumps([str(word) for word in arguments]).encode())
+        self.release()
+        return self.wait_until_ready()
+
+    def wait_until_ready(self):
         self.out.until(lambda: self.out.lines or self.out.ended)
         assert self.out.lines, f"the trainer did not start:\n{self.err.text}"
+        return self
 
     def release(self):
         self.process.stdin.write(b"\n")
@@ -131,7 +143,7 @@ class Profbpf(Process):
             if number in armed_for:
                 if number:
                     self.err.find(f"step {number - 1} began")
-                self.probes_are("operator", "placed")
+                self.probes_are("window", "placed")
             results.append(trainer.step())
         return results
 
@@ -139,6 +151,20 @@ class Profbpf(Process):
         assert self.wait() == 0, self.err.text
         paths = re.findall(r"^Trace: (.*)$", self.out.text, re.M)
         return [Trace(self.directory / path) for path in paths]
+
+    def file(self, title):
+        return self.directory / re.search(rf"^{title}: (.*)$", self.out.text, re.M)[1]
+
+    def table(self):
+        """The operator table's rows, each a dict by heading."""
+        lines = self.out.text.splitlines()
+        top, below, bottom = (n for n, line in enumerate(lines) if line.startswith("----"))
+        columns = [slice(*rule.span()) for rule in re.finditer("-+", lines[top])]
+        headings = [lines[top + 1][column].strip() for column in columns]
+        return [
+            {heading: line[column].strip() for heading, column in zip(headings, columns)}
+            for line in lines[below + 1 : bottom]
+        ]
 
     def trace(self):
         (only,) = self.traces()

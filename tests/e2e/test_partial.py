@@ -80,11 +80,12 @@ def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
 
     assert trace.step_numbers == [0, 1, 2]
     assert all(step.named("autograd::backward") for step in trace.steps)
-    per_step = sum(span.name.startswith("aten::") for span in trace.steps[2].walk())
+    per_step = len(trace.steps[2].operators())
     operators = [span for span in trace.spans if span.name.startswith("aten::")]
     seen_hits = sum(1 if span.args.get("Cut") else 2 for span in operators)
     assert len(trace.steps[2].named("aten::neg_")) == 300_000
-    assert seen_hits + trace.info["lost_events"] == 2 * 3 * per_step
+    # What remains is the lost hits of autograd's probes, some twenty a step.
+    assert 0 <= seen_hits + trace.info["lost_events"] - 2 * 3 * per_step < 60
     assert f"{trace.info['lost_events']} events were lost" in session.err.text
 
 

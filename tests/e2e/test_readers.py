@@ -26,6 +26,25 @@ def test_tensorboards_loader(trainer, record, tmp_path, options):
     assert {"Overview", "Operator"} <= {view.display_name for view in profile.views}
 
 
+def test_tensorboards_operator_memory_and_module_views(trainer, record, tmp_path):
+    from torch_tb_profiler.profiler.data import RunProfileData
+    from torch_tb_profiler.profiler.run_generator import RunGenerator
+
+    trace = record(trainer("cnn", "--gated"), "--all").trace()
+    data = RunProfileData.parse("worker", None, str(trace.path), str(tmp_path))
+    profile = RunGenerator("worker", None, data).generate_run_profile()
+
+    assert {"Operator", "Memory", "Module"} <= {view.display_name for view in profile.views}
+    (convolution,) = [op for op in data.op_list_groupby_name_input if op.name == "aten::conv2d"]
+    assert convolution.input_shape.startswith("[[4, 3, 8, 8], [8, 3, 3, 3]")
+    assert any("_conv_forward" in stack for stack in convolution.callstacks)
+    assert any(row[0] == "aten::conv2d" for row in profile.get_memory_stats()["rows"]["CPU"])
+    assert len(profile.get_memory_curve()["rows"]["CPU"]) > 100
+    (outermost,) = profile.get_module_view()["data"]
+    assert outermost["name"] == "Sequential_0"
+    assert [child["name"] for child in outermost["children"]][:2] == ["Conv2d_0", "BatchNorm2d_0"]
+
+
 def test_holistic_trace_analysis(trainer, record, tmp_path):
     from hta.common.trace_call_graph import CallGraph
     from hta.trace_analysis import TraceAnalysis
@@ -72,8 +91,8 @@ PROBLEMS = (
 
 @pytest.mark.parametrize("loop", ["transformer", "interleaved", "throwing", "hostile"])
 def test_perfettos_importer(trainer, record, loop):
-    trace = record(trainer(loop, "--gated")).trace()
-    spans = "select count(*) from slice where category is not null"
+    trace = record(trainer(loop, "--gated"), "--all").trace()
+    spans = "select count(*) from slice where category not in ('', 'cpu_instant_event')"
     outermost = f"{spans} and depth = 0"
     assert ask_perfetto(trace.path, PROBLEMS, spans, outermost) == [0, len(trace.spans), 3]
 

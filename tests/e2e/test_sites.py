@@ -65,3 +65,10 @@ def test_every_name_is_an_operator_with_that_many_overloads(ask_torch, sites):
     known = collections.Counter(name.split(".")[0] for name in ask_torch("operators"))
     ours = collections.Counter(name for _, role, _, name in sites if role == "enter")
     assert not ours - known
+
+
+def test_every_operator_has_a_plan_of_its_arguments(build, library):
+    tool = build / "sanitized/tests/tools/print_sites"
+    listing = subprocess.check_output([tool, library, "arguments"], text=True)
+    assert listing.count(" enter ") > 2500
+    assert re.findall(r"unplanned 0 (.*)", listing) == []

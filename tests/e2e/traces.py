@@ -23,6 +23,12 @@ class Span:
     def named(self, name):
         return [span for span in self.walk() if span.name == name]
 
+    def operators(self):
+        return [span for span in self.walk() if span.name.startswith("aten::")]
+
+    def ancestors(self):
+        return [self.parent, *self.parent.ancestors()] if self.parent else []
+
     def operator_tree(self):
         """The aten:: operators below it, in order and nested, with other spans left out."""
         tree = []
@@ -79,6 +85,9 @@ class Trace:
 
     def named(self, name):
         return [span for span in self.spans if span.name == name]
+
+    def events(self, name):
+        return [event for event in self.json["traceEvents"] if event["name"] == name]
 
     def wall(self, time):
         return self.json.get("baseTimeNanoseconds", 0) + time

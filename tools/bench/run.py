@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -10,9 +11,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Optional
+from typing import IO, Optional
 
 WINDOW_STEPS = {"op-bound": 200, "transformer": 30}
+HEADER_KEYS = (b"baseTimeNanoseconds", b"lost_events")
 
 
 def pipe(stream: Optional[IO[str]]) -> IO[str]:
@@ -66,8 +68,8 @@ class Bench:
     def unprofiled(self) -> Run:
         return self.ask(f"steps {self.steps}")
 
-    def torch_profiler(self) -> Run:
-        return self.ask(f"torch {self.steps} {self.trace}")
+    def torch_profiler(self, request: str = "torch") -> Run:
+        return self.ask(f"{request} {self.steps} {self.trace}")
 
     def empty_probes(self) -> Run:
         command = [str(self.build / "tools/bench/empty_probes"), str(self.trainer.pid)]
@@ -78,30 +80,29 @@ class Bench:
                 sys.exit("empty_probes failed")
             return self.unprofiled()
 
-    def profbpf(self) -> Run:
+    def profbpf(self, *options: str) -> Run:
         command = [
             str(self.build / "profbpf"),
             f"--pid={self.trainer.pid}",
             "--wait=0",
             "--warmup=0",
         ]
-        command += [f"--active={self.steps}", f"--json-trace-path={self.trace}"]
+        command += [f"--active={self.steps}", f"--json-trace-path={self.trace}", *options]
         self.send("free")
         launched = time.time_ns()
         subprocess.run(command, check=True, capture_output=True, env={})
         run = self.ask("")
 
-        trace: dict[str, Any] = json.loads(self.trace.read_text())
-        events = trace["traceEvents"]
+        text = self.trace.read_bytes()  # too large to be worth parsing
+        base, lost = (int(re.findall(rb'"%s": (\d+)' % key, text[:9999])[0]) for key in HEADER_KEYS)
         first, last = (
-            trace["baseTimeNanoseconds"] + 1000 * e["ts"] for e in (events[-2], events[-1])
+            base + 1000 * int(ts) for ts in re.findall(rb'"ts": (\d+)', text[-999:])[-2:]
         )
-        operators = sum(event["name"].startswith("aten::") for event in events)
         run.window = (first, last)
         run.facts = {
-            "operators": operators / self.steps,
+            "operators": text.count(b'"name": "aten::') / self.steps,
             "recording_after": first - launched,
-            "lost": trace["profbpf"]["lost_events"],
+            "lost": lost,
         }
         return run
 
@@ -112,7 +113,7 @@ def spread(values: list[float], scale: float = 1, digits: int = 0) -> str:
 
 
 def print_costs(rounds: list[dict[str, Run]], operators: float) -> None:
-    row = "{:16}{:>22}{:>20}{:>22}{:>20}{:>20}".format
+    row = "{:22}{:>22}{:>20}{:>22}{:>20}{:>20}".format
     print(row("", "step, ms", "slowdown", "ns per operator", "time lost, ms", "worst stall, ms"))
     usual = [runs["unprofiled"].step() for runs in rounds]
     for way in rounds[0]:
@@ -132,12 +133,19 @@ def check_goals(rounds: list[dict[str, Run]]) -> bool:
     def added(runs: dict[str, Run], way: str) -> float:
         return runs[way].step() - runs["unprofiled"].step()
 
+    def lost_time(runs: dict[str, Run], way: str) -> float:
+        return runs[way].time_lost(runs["unprofiled"].step())
+
     ratios = [added(runs, "profbpf") / added(runs, "empty probes") for runs in rounds]
     delays = [runs["profbpf"].facts["recording_after"] / 1e9 for runs in rounds]
-    lost = [runs["profbpf"].facts["lost"] for runs in rounds]
+    lost = [runs["profbpf"].facts["lost"] + runs["profbpf, all"].facts["lost"] for runs in rounds]
+    shares = [
+        lost_time(runs, "profbpf, all") / lost_time(runs, "torch.profiler, all") for runs in rounds
+    ]
     goals = [
         ("command to first recorded step, s", spread(delays, 1, 2), statistics.median(delays), 1.0),
         ("operator's cost / two empty hits", spread(ratios, 1, 2), statistics.median(ratios), 1.3),
+        ("time lost / torch's, all options", spread(shares, 1, 2), statistics.median(shares), 1.0),
         ("lost events", spread(lost), max(lost), 0),
     ]
     for name, shown, value, most in goals:
@@ -151,6 +159,8 @@ def measure(bench: Bench, count: int) -> list[dict[str, Run]]:
         "empty probes": bench.empty_probes,
         "profbpf": bench.profbpf,
         "torch.profiler": bench.torch_profiler,
+        "profbpf, all": lambda: bench.profbpf("--all"),
+        "torch.profiler, all": lambda: bench.torch_profiler("all"),
     }
     try:
         return [{name: way() for name, way in ways.items()} for _ in range(count + 1)][1:]
@@ -161,7 +171,7 @@ def measure(bench: Bench, count: int) -> list[dict[str, Run]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--rounds", type=int, default=7, help="after one that is thrown away")
+    parser.add_argument("--rounds", type=int, default=5, help="after one that is thrown away")
     args = parser.parse_args()
 
     met = True

@@ -3,6 +3,7 @@
 free         train until the next line comes
 steps N      train N steps
 torch N OUT  train N steps under torch.profiler, and export its trace
+all N OUT    the same with shapes, FLOPs, memory, stacks and modules
 """
 
 import json
@@ -13,6 +14,8 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
+
+ALL_OPTIONS = ["record_shapes", "with_flops", "profile_memory", "with_stack", "with_modules"]
 
 
 def build(name: str) -> Callable[[], None]:
@@ -49,7 +52,9 @@ def serve(step: Callable[[], None], request: list[str]) -> dict[str, object]:
     elif request[0] == "steps":
         edges = train(step, lambda done: done < int(request[1]))
     else:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
+        options = dict.fromkeys(ALL_OPTIONS, request[0] == "all")
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=activities, **options) as profiler:
             edges = train(step, lambda done: done < int(request[1]))
         profiler.export_chrome_trace(request[2])
     return {"began": began, "edges": edges, "ended": time.time_ns(), "torch": torch.__version__}

@@ -26,7 +26,20 @@ def transformer():
     return nn.Sequential(nn.TransformerEncoder(layer, 2), nn.Flatten(), nn.Linear(80, 4)), (5, 16)
 
 
-MODELS = {"mlp": mlp, "cnn": cnn, "transformer": transformer}
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(6, 8, 2, batch_first=True), nn.Linear(8, 4)
+
+    def forward(self, inputs):
+        return self.head(self.lstm(inputs)[0][:, -1])
+
+
+def lstm():
+    return Recurrent(), (5, 6)
+
+
+MODELS = {"lstm": lstm, "mlp": mlp, "cnn": cnn, "transformer": transformer}
 
 
 class Endless(IterableDataset):

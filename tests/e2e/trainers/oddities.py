@@ -21,6 +21,7 @@ HOSTILE_LABELS = [
     "m" * 500,
     "x" * 5000,
     "ProfilerStep#oops",
+    "</text><script>alert(1)</script>&amp;]]>",
 ]
 
 
@@ -64,7 +65,7 @@ def hostile():
     for batch in batches():
         for label in HOSTILE_LABELS:
             with record_function(label):
-                pass
+                batch[0].cos()
         yield job.train(batch)
 
 

@@ -2,20 +2,24 @@
 
 import argparse
 import itertools
+import json
 import os
 import sys
 import time
 
+import inputs
 import loops
 import models
 import oddities
+import stacks
 import torch
 
 
 def find(name):
     if name in models.MODELS:
         return models.training(name)
-    return getattr(loops if hasattr(loops, name) else oddities, name)()
+    module = next(m for m in (loops, oddities, inputs, stacks) if hasattr(m, name))
+    return getattr(module, name)()
 
 
 def run_gated(loop):
@@ -29,6 +33,33 @@ def run_free(loop, steps, pause):
         time.sleep(pause)
 
 
+def run_under_oracle(loop, path, detailed):
+    options = dict.fromkeys(["record_shapes", "with_flops", "profile_memory"], detailed)
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, **options) as profiler:
+        for number, _ in enumerate(sys.stdin):
+            with torch.profiler.record_function(f"ProfilerStep#{number}"):
+                result = next(loop)
+            print(repr(result), flush=True)
+    profiler.export_chrome_trace(path)
+    rows = {
+        row.key: {
+            "flops": row.flops,
+            "self_bytes": row.self_cpu_memory_usage,
+            "bytes": row.cpu_memory_usage,
+        }
+        for row in profiler.key_averages()
+    }
+    with open(path + ".rows", "w") as file:
+        json.dump(rows, file)
+
+
+def wait_for_arguments():
+    """A spare process does the slow imports before a test needs it."""
+    torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1).zero_grad()
+    return json.loads(sys.stdin.readline())
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("loop")
@@ -37,7 +68,8 @@ def main():
     parser.add_argument("--steps", type=int)
     parser.add_argument("--pause", type=float, default=0.02)
     parser.add_argument("--oracle", help="where torch.profiler writes; needs --gated")
-    args = parser.parse_args()
+    parser.add_argument("--all", action="store_true", help="the oracle's options")
+    args = parser.parse_args(sys.argv[1:] or wait_for_arguments())
 
     torch.manual_seed(0)
     torch.set_num_threads(1)
@@ -45,12 +77,7 @@ def main():
     run_free(loop, args.before, 0)
     print("ready", os.getpid(), flush=True)
     if args.oracle:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
-            for number, _ in enumerate(sys.stdin):
-                with torch.profiler.record_function(f"ProfilerStep#{number}"):
-                    result = next(loop)
-                print(repr(result), flush=True)
-        profiler.export_chrome_trace(args.oracle)
+        run_under_oracle(loop, args.oracle, args.all)
     elif args.gated:
         run_gated(loop)
     else:

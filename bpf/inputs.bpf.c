@@ -118,9 +118,13 @@ __noinline int put_list(struct scratch *scratch, __u32 kind, __u64 items, __u64 
 	}
 
 	put_bare(scratch, type, 0, count);
-	for (__u64 i = 0; i < count; i++) {
+	/* Linux 6.1 proves a loop finite only by a constant bound. */
+	for (__u64 i = 0; i < MAX_LIST_ITEMS; i++) {
 		__u64 item[SCALAR_BYTES / 8];
 
+		keep_in_register(count);
+		if (i >= count)
+			break;
 		if (kind == ARGUMENT_TENSORS) {
 			scratch_read(scratch, item, 8, items + 8 * i);
 			put_tensor(scratch, item[0]);

@@ -85,6 +85,22 @@ static uint32_t add_call(struct stack_reader *reader, uint32_t caller,
 	return stack_table_add(&reader->table.calls, &call);
 }
 
+/* record_function's own calls straddle the label's beginning, and would split it. */
+static uint32_t without_label_calls(const struct stack_table *table, uint32_t id)
+{
+	while (id) {
+		const struct python_call *call = stack_table_call(table, id);
+		uint32_t file = stack_table_function(table, call->function)->file;
+
+		if (!file ||
+		    !(ends_with(stack_table_string(table, file), "torch/_ops.py") ||
+		      ends_with(stack_table_string(table, file), "torch/autograd/profiler.py")))
+			break;
+		id = call->caller;
+	}
+	return id;
+}
+
 uint32_t stack_reader_read(struct stack_reader *reader, const struct rec_stack *record,
 			   bool *failed)
 {
@@ -115,5 +131,5 @@ uint32_t stack_reader_read(struct stack_reader *reader, const struct rec_stack *
 		}
 		call = reader->calls[i];
 	}
-	return call;
+	return record->cause == STACK_MARKER ? without_label_calls(&reader->table, call) : call;
 }

@@ -51,15 +51,16 @@ __noinline int put_tensor(struct scratch *scratch, __u64 impl)
 		return put_bare(scratch, INPUT_NONE, 0, 0);
 
 	__u64 rank = shape.rank;
+	__u8 device = settings.tensors.device_type_byte ? shape.device[1] : shape.device[0];
 
 	keep_in_register(rank);
 	if (rank > MAX_RANK)
 		return put_bare(scratch, INPUT_NONE, 0, 0);
 
-	__u64 *words = put(scratch,
-			   shape.policy & POLICY_CUSTOM_STRIDES ? INPUT_TENSOR_WITHOUT_STRIDES
-								: INPUT_TENSOR,
-			   shape.dtype, rank, 1 + 2 * rank);
+	__u64 *words = put(
+		scratch,
+		shape.policy & POLICY_CUSTOM_STRIDES ? INPUT_TENSOR_WITHOUT_STRIDES : INPUT_TENSOR,
+		shape.dtype | (device == DEVICE_META ? DTYPE_IS_META : 0), rank, 1 + 2 * rank);
 
 	if (!words)
 		return 0;

@@ -86,6 +86,12 @@ static __always_inline void send_node(const struct registers *regs, __u64 node, 
 	submit(record);
 }
 
+static __always_inline bool is_node_link(const struct registers *regs)
+{
+	return PROBE_ADDRESS(regs) == settings.node_links[0] ||
+	       PROBE_ADDRESS(regs) == settings.node_links[1];
+}
+
 /* Returns whether the site was one of autograd's. */
 static __always_inline bool send_if_node(const struct registers *regs)
 {
@@ -95,7 +101,7 @@ static __always_inline bool send_if_node(const struct registers *regs)
 		send_node(regs, THIRD_ARGUMENT(regs), true);
 		return true;
 	}
-	if (address != settings.node_links[0] && address != settings.node_links[1])
+	if (!is_node_link(regs))
 		return false;
 	/* An Edge, which is empty when a tensor is detached. */
 	if (!bpf_probe_read_user(&node, sizeof(node), (const void *)SECOND_ARGUMENT(regs)) && node)
@@ -181,7 +187,10 @@ int on_operator_in_detail(struct registers *regs)
 	struct thread_state *thread = settings.python.thread_list ? this_thread() : NULL;
 	__u32 site = (__u32)PROBE_ADDRESS(regs);
 
-	if (thread && PROBE_ADDRESS(regs) == settings.node_enter) {
+	/* A Python Function's node is made outside any operator, so its module needs a stack too.
+	 */
+	if (thread && (PROBE_ADDRESS(regs) == settings.node_enter ||
+		       (is_node_link(regs) && !thread->top_depth))) {
 		thread->leading = true;
 		send_stack(thread, STACK_MARKER);
 	}

@@ -76,22 +76,28 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 
 	keep_in_register(at);
 	keep_in_register(size);
-	if (at >= MAX_FRAMES || size > FRAME_WORDS * 8 ||
-	    !scratch_read(scratch, words, size, frame))
+	if (size > FRAME_WORDS * 8 || !scratch_read(scratch, words, size, frame))
 		return 0;
 
 	__u64 previous = FRAME_FIELD(__u64, words, layout->frame_previous);
 	__u64 code = UNTAGGED(FRAME_FIELD(__u64, words, layout->frame_code));
-	struct python_frame *record = &scratch->stack.frames[at];
 
 	if (layout->frame_owner &&
 	    FRAME_FIELD(__u8, words, layout->frame_owner) >= FIRST_SHIM_OWNER)
 		return previous;
+	if (at >= MAX_FRAMES) {
+		scratch->stack.head.cut = true;
+		return 0;
+	}
+
+	struct python_frame *record = &scratch->stack.frames[at];
+
 	scratch->used++;
 	record->code = code;
 	record->position = FRAME_FIELD(__u32, words, layout->frame_position) -
 			   (layout->frame_owner ? (__u32)code : 0);
-	record->check = peek(code + layout->code_name);
+	record->check = code_check(peek(code + layout->code_name), peek(code + layout->code_file),
+				   peek(code + layout->code_first_line));
 	record->self = record->self_type = 0;
 	if (!layout->module_call || layout->module_call == code) {
 		record->self = UNTAGGED(peek(frame + layout->frame_locals));
@@ -114,11 +120,12 @@ __noinline int send_stack(struct thread_state *thread, __u32 cause)
 
 	if (!scratch)
 		return count_loss();
+	scratch->stack.head.cut = false;
 	/* Every other frame may be a shim. */
-	for (int i = 0; i < 2 * MAX_FRAMES && frame && scratch->used < MAX_FRAMES; i++)
+	for (int i = 0; i <= 2 * MAX_FRAMES && frame; i++)
 		frame = put_frame(scratch, frame);
 	scratch->stack.head.cause = cause;
-	scratch->stack.head.cut = frame || scratch->failed;
+	scratch->stack.head.cut |= frame || scratch->failed;
 	if (cause >= STACK_SAMPLE && scratch->failed) { /* it met a frame that was being set up */
 		scratch->claimed = 0;
 		return 0;

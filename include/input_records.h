@@ -59,8 +59,9 @@ struct float_plan {
 };
 
 struct tensor_layout {
-	__u64 undefined;    /* the TensorImpl that stands for no tensor; 0: record no inputs */
-	__u32 sizes_offset; /* of struct tensor_shape in a TensorImpl */
+	__u64 undefined;	/* the TensorImpl that stands for no tensor; 0: record no inputs */
+	__u16 sizes_offset;	/* of struct tensor_shape in a TensorImpl */
+	__u16 device_type_byte; /* within its `device` */
 	__u32 complex_tag; /* of a c10::Scalar. Doubles are 0, integers below it, bool just above */
 };
 
@@ -82,6 +83,11 @@ struct tensor_shape {
 #define POLICY_CUSTOM_STRIDES 0x04
 #define POLICY_CUSTOM_SIZES 0x08
 #define POLICY_SYMBOLIC 0x10
+
+#define DEVICE_META 14 /* a c10::DeviceType */
+
+/* Added to a dtype: the tensor has a shape and no data, so nothing is computed. */
+#define DTYPE_IS_META 0x100
 
 enum input_type {
 	INPUT_NONE,

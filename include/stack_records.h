@@ -20,15 +20,20 @@ struct python_layout {
 	__u16 frame_bytes;		/* enough for all of these but the locals */
 	__u16 frame_previous, frame_code, frame_position, frame_locals;
 	__u16 frame_owner; /* 0 where frames are objects, and the position is an index */
-	__u16 code_name;
+	__u16 code_name, code_file, code_first_line;
 };
 
 struct python_frame {
 	__u64 code;
-	__u32 position; /* an index, or bytes from the code object */
-	__u32 check;	/* of the code's name pointer, to notice a reused address; 0 if unread */
+	__u32 position;	       /* an index, or bytes from the code object */
+	__u32 check;	       /* code_check(), to notice a reused address; 0 if unread */
 	__u64 self, self_type; /* the first local, where this may be a module's __call__ */
 };
+
+static inline __u32 code_check(__u64 name, __u64 file, __u32 first_line)
+{
+	return name && file ? (__u32)(name + 31 * file + 0x9e3779b1ULL * first_line) : 0;
+}
 
 enum stack_cause {
 	STACK_OPERATOR, /* of the top-level operator that the thread enters next */

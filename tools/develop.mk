@@ -49,7 +49,7 @@ test: need-root
 	$(prepare-tests)
 	@python=$$(tools/environment torch) && $(PYTEST) $(TESTS)
 
-MATRIX ?= pypi-newest pypi-2.5.1 conda-2.13.0 conda-2.1.2
+MATRIX ?= pypi-newest pypi-2.5.1 pypi-2.1.2 conda-2.13.0
 
 test-matrix: need-root
 	$(prepare-tests)

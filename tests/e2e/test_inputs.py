@@ -50,32 +50,31 @@ def test_inputs_flops_and_bytes_equal_torchs(trainer, record, tmp_path, loop):
     trace = session.trace()
 
     assert (trace.info["lost_events"], trace.info["failed_reads"]) == (0, 0)
-    if isinstance(oracle.json, dict):  # without Kineto, a trace has only names and times
-        for ours, theirs in zip(
-            trace.steps[0].operators(), oracle.steps[0].operators(), strict=True
-        ):
-            assert ours.name == theirs.name
-            check_inputs(ours, theirs, floats_may_be_missing=platform.machine() != "x86_64")
-        allocated = [
-            [
-                event["args"]["Bytes"]
-                for event in each.events("[memory]")
-                if event["args"]["Bytes"] > 0
-            ]
-            for each in (trace, oracle)
-        ]
-        assert allocated[0] == allocated[1] != []
+    for ours, theirs in zip(trace.steps[0].operators(), oracle.steps[0].operators(), strict=True):
+        assert ours.name == theirs.name
+        check_inputs(ours, theirs, floats_may_be_missing=platform.machine() != "x86_64")
+    allocated = [
+        [event["args"]["Bytes"] for event in each.events("[memory]") if event["args"]["Bytes"] > 0]
+        for each in (trace, oracle)
+    ]
+    assert allocated[0] == allocated[1] != []
 
     flops = collections.Counter()
     for span in trace.spans:
         flops[span.name] += span.args.get("flops", 0)
-    counted = {name: row["flops"] for name, row in rows.items() if row["flops"]}
+    counted = {name: count for name, count in rows.items() if count}
     assert {name: flops[name] for name in counted} == counted != {}
 
     table = {row["Name"]: row for row in session.table()}
+    blocks = [(round(e["ts"] * 1000), e["args"]["Bytes"]) for e in oracle.events("[memory]")]
     for name in ("aten::empty", "aten::addmm", "aten::mm", "aten::linear", "aten::to"):
-        assert table[name]["CPU Mem"] == size_text(rows[name]["bytes"]), name
-        assert table[name]["Self CPU Mem"] == size_text(rows[name]["self_bytes"]), name
+        spans = oracle.named(name)
+        total = sum(
+            size for time, size in blocks for span in spans if span.begin <= time <= span.end
+        )
+        assert table[name]["CPU Mem"] == size_text(total), name
+    assert table["aten::empty"]["Self CPU Mem"] == table["aten::empty"]["CPU Mem"]
+    assert table["aten::linear"]["Self CPU Mem"] != table["aten::linear"]["CPU Mem"]
 
 
 def test_nested_and_symbolic_tensors_get_no_sizes(trainer, record):
@@ -132,3 +131,10 @@ def test_rows_by_shape(trainer, record):
         if row["Name"] == "aten::linear"
     }
     assert rows == {"[[4, 8], [16, 8], [16]]": "3", "[[4, 16], [4, 16], [4]]": "3"}
+
+
+def test_hiding_nested_calls_hides_no_flops(trainer, record):
+    session = record(trainer("mlp", "--gated"), "--with-flops", "--top-level-events-only")
+    total = sum(span.args.get("flops", 0) for span in session.trace().spans)
+
+    assert f"FLOPs counted: {total / 1000:.3f}K" in session.out.text

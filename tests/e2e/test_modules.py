@@ -24,8 +24,7 @@ def test_nodes_have_torchs_names_and_numbers_and_flow_from_their_operators(
 
     for ours, theirs in zip(nodes(trace.steps[0]), nodes(oracle.steps[1]), strict=True):
         assert ours.name == theirs.name
-        if isinstance(oracle.json, dict):
-            assert ours.args.get("Sequence number") == theirs.args.get("Sequence number")
+        assert ours.args.get("Sequence number") == theirs.args.get("Sequence number")
 
     numbered = {
         (s.begin, s.name.startswith(NODE)): s for s in trace.spans if "Sequence number" in s.args
@@ -77,3 +76,20 @@ def test_a_python_functions_node_has_its_name(trainer, record):
 
     failed = trace.named(NODE + "FailsInBackwardBackward")
     assert [span.args.get("Exception") for span in failed] == [True] * 3
+
+
+def test_sleep_python_functions_and_checkpoints_are_charged_once_and_rightly(trainer, record):
+    session = record(
+        trainer("wrapping", "--gated"), "--with-modules", "--time-unit", "us", active=1
+    )
+    (step,) = session.trace().steps
+
+    times = r" +(\S+)us" * 4
+    rows = re.findall(rf"^ *(\w+_\d|\(outside modules\)){times}$", session.out.text, re.M)
+    own = {name: (float(forward), float(backward)) for name, _, forward, _, backward in rows}
+    assert own["Sleepy_0"][0] >= 30_000
+    assert own["Sleepy_0"][1] == 0
+    assert own["Owner_0"][1] >= 30_000
+    outermost = [n for n in nodes(step) if not any(a.name.startswith(NODE) for a in n.ancestors())]
+    total = sum(node.end - node.begin for node in outermost) / 1000
+    assert sum(float(row[4]) for row in rows) == pytest.approx(total, abs=len(outermost))

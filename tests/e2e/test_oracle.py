@@ -44,6 +44,5 @@ def test_long_operators_agree_with_a_profiler_that_times_the_same_calls(trainer,
     pairs = list(zip(first_products(trace.steps), first_products(oracle.steps[1:6]), strict=True))
     ratios = sorted((a.end - a.begin) / (b.end - b.begin) for a, b in pairs)
     assert ratios[2] == pytest.approx(1, abs=0.02)
-    if isinstance(oracle.json, dict):  # a build without Kineto has no wall clock
-        shifts = sorted(abs(trace.wall(a.begin) - oracle.wall(b.begin)) for a, b in pairs)
-        assert shifts[2] < 2_000_000
+    shifts = sorted(abs(trace.wall(a.begin) - oracle.wall(b.begin)) for a, b in pairs)
+    assert shifts[2] < 2_000_000

@@ -37,7 +37,8 @@ def test_each_stack_equals_pythons_own(trainer, profbpf, loop):
 def test_a_stack_past_the_limit_is_marked_as_cut(trainer, profbpf):
     (whole, too_deep), session = capture(profbpf, trainer("deep", "--gated"), "--with-stack")
 
-    assert stacks_of(session.trace()) == [
+    assert len(whole.split(";")) == 256
+    assert stacks_of(session.trace())[1:] == [
         whole,
         ";".join([*too_deep.split(";")[:256], "(outer frames cut)"]),
     ]

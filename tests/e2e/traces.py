@@ -4,6 +4,8 @@ import gzip
 import json
 from dataclasses import dataclass, field
 
+import pytest
+
 
 @dataclass
 class Span:
@@ -48,7 +50,9 @@ class Trace:
         raw = path.read_bytes()
         text = (gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw).decode()
         self.json = json.loads(text, parse_constant=refuse)
-        events = self.json["traceEvents"] if isinstance(self.json, dict) else self.json
+        if not ours and not isinstance(self.json, dict):
+            pytest.skip("this torch was built without Kineto, so its profiler is no reference")
+        events = self.json["traceEvents"]
         self.info = self.json["profbpf"] if ours else None
         self.spans = [
             Span(

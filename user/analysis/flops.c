@@ -7,10 +7,11 @@
 /* Each takes the arguments from the formula's first on. Those past the last are INPUT_NONE. */
 typedef uint64_t formula(const struct input *in);
 
-/* Of the sizes from `first` on; 0 unless it is a tensor of that rank at least. */
+/* Of the sizes from `first` on; 0 unless it is a tensor with data, of that rank at least. */
 static uint64_t product(const struct input *tensor, size_t first, size_t least_rank)
 {
-	uint64_t result = input_is_tensor(tensor) && tensor->header.count >= least_rank;
+	uint64_t result = input_is_tensor(tensor) && !(tensor->header.detail & DTYPE_IS_META) &&
+			  tensor->header.count >= least_rank;
 
 	for (size_t i = first; result && i < tensor->header.count; i++)
 		result *= (uint64_t)tensor->values[i];
@@ -36,8 +37,11 @@ static uint64_t elementwise(const struct input *in)
 	return product(in, 0, 0);
 }
 
+/* The work on a sparse matrix, which has no strides, does not follow from its sizes. */
 static uint64_t matrix_product(const struct input *in)
 {
+	if (in[0].header.type != INPUT_TENSOR || in[1].header.type != INPUT_TENSOR)
+		return 0;
 	return 2 * product(&in[0], 0, 2) * size_from_end(&in[1], 1);
 }
 
@@ -131,6 +135,7 @@ static const struct {
 	{"aten::mm", matrix_product, 0},
 	{"aten::bmm", matrix_product, 0},
 	{"aten::addmm", matrix_product, 1},
+	{"aten::addmm_", matrix_product, 1},
 	{"aten::baddbmm", matrix_product, 1},
 	{"aten::conv1d", convolution, 0},
 	{"aten::conv2d", convolution, 0},

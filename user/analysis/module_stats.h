@@ -14,6 +14,7 @@ struct module_row {
 struct module_stats {
 	const struct timeline *timeline;
 	struct module_row *rows; /* by the id of a module's use; row 0 is all that lies in none */
+	VEC(struct span) open_nodes;
 };
 
 void module_stats_init(struct module_stats *stats, const struct timeline *timeline);

@@ -96,13 +96,18 @@ static uint32_t row_for(struct op_stats *stats, const struct span *span, uint32_
 	return row;
 }
 
+static void add_work(struct op_totals *to, const struct op_totals *from)
+{
+	to->flops += from->flops;
+	to->flops_ns += from->flops_ns;
+	to->unaccounted_ns += from->unaccounted_ns;
+}
+
 static void add_own_share(struct op_totals *to, const struct op_totals *from)
 {
 	to->self_ns += from->self_ns;
 	to->self_bytes += from->self_bytes;
-	to->flops += from->flops;
-	to->flops_ns += from->flops_ns;
-	to->unaccounted_ns += from->unaccounted_ns;
+	add_work(to, from);
 }
 
 static void count_call(struct op_stats *stats, const struct op_call *call)
@@ -126,7 +131,7 @@ static void close_innermost(struct op_stats *stats)
 	struct op_totals *totals = &frame->call.totals;
 
 	stats->all_self_ns += totals->self_ns;
-	totals->unaccounted_ns = frame->is_unaccounted ? totals->self_ns : 0;
+	totals->unaccounted_ns += frame->is_unaccounted ? totals->self_ns : 0;
 	if (frame->has_namesake && frame->children == 1)
 		add_own_share(totals, &frame->namesake.totals);
 	else if (frame->has_namesake)
@@ -134,7 +139,9 @@ static void close_innermost(struct op_stats *stats)
 
 	if (parent)
 		parent->call.totals.total_bytes += totals->total_bytes;
-	if (parent && parent->children == 1 && parent->name == frame->name) {
+	if (parent && frame->call.row == NO_ROW) { /* its work shows in the top-level row */
+		add_work(&parent->call.totals, totals);
+	} else if (parent && parent->children == 1 && parent->name == frame->name) {
 		parent->has_namesake = true;
 		parent->namesake = frame->call;
 	} else {

@@ -51,8 +51,7 @@ static void prepare_python(struct details *details, struct probes *probes)
 	}
 	details->stacks.classes.process = probes->process;
 	programs_settings(probes->programs)->python = python->layout;
-	if (details->content.with_stack &&
-	    sampler_open(&details->sampler, probes->process,
+	if (sampler_open(&details->sampler, probes->process,
 			 programs_fd(probes->programs, PROGRAM_SAMPLES)))
 		give_up(details, probes,
 			"Python time between operators: the kernel refused to sample the threads");

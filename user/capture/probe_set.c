@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
@@ -41,6 +42,7 @@ struct probe_set {
 	/* The thread's own while `change` is set. */
 	enum change change;
 	pthread_t thread;
+	sem_t started;
 	atomic_bool done;
 	int link;
 	struct tracefs_event *event;
@@ -116,6 +118,7 @@ static void *run_change(void *context)
 {
 	struct probe_set *set = context;
 
+	sem_post(&set->started);
 	if (set->change == CHANGE_PLACE)
 		set->error = place_probes(set);
 	else if (set->change == CHANGE_SWEEP)
@@ -137,6 +140,7 @@ struct probe_set *probe_set_create(const struct probe_set_options *options)
 	memcpy(set->offsets, options->offsets, options->count * sizeof(*set->offsets));
 	set->state = UNTOUCHED;
 	set->link = -1;
+	sem_init(&set->started, 0, 0);
 	return set;
 }
 
@@ -147,6 +151,7 @@ void probe_set_destroy(struct probe_set **set)
 	if ((*set)->change != CHANGE_NONE)
 		pthread_join((*set)->thread, NULL);
 	remove_probes(*set);
+	sem_destroy(&(*set)->started);
 	free((*set)->offsets);
 	free(*set);
 	*set = NULL;
@@ -242,6 +247,9 @@ static int start_change(struct probe_set *set, enum change change)
 		remove_probes(set);
 		return log_error(-error, "cannot start a thread: %s", strerror(error));
 	}
+	/* The caller may fork next, and ASan's child hangs on a lock that a starting thread holds.
+	 */
+	sem_wait(&set->started);
 	if (change == CHANGE_REMOVE)
 		set->state.complete_since_ns = NEVER;
 	set->state.first_placed_ns = min_u64(set->state.first_placed_ns, set->began_ns);

@@ -63,7 +63,7 @@ static void choose(struct programs *programs)
 					    ? skeleton->progs.on_operator_in_detail
 					    : skeleton->progs.on_operator;
 	chosen[PROGRAM_MEMORY] = content->profile_memory ? skeleton->progs.on_memory : NULL;
-	chosen[PROGRAM_SAMPLES] = content->with_stack ? skeleton->progs.on_sample : NULL;
+	chosen[PROGRAM_SAMPLES] = stacks ? skeleton->progs.on_sample : NULL;
 	for (int kind = 0; kind < PROGRAM_COUNT; kind++) {
 		if (!chosen[kind])
 			continue;

@@ -17,8 +17,6 @@ static int add_event(struct sampler *sampler, uint32_t tid, int program, bool sw
 		.disabled = true,
 		.inherit = true,
 		.inherit_thread = true, /* but not forked children */
-		.exclude_kernel =
-			!switches, /* ticks there would mostly meet the probes themselves */
 	};
 	cleanup_fd int event =
 		(int)syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);

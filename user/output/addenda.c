@@ -9,6 +9,9 @@
 /* Of all operators' time. */
 #define COSTLY_PERCENT 1
 
+/* A call this short is a view or a wrapper, and computes nothing worth a formula. */
+#define BOOKKEEPING_NS 20000
+
 #define MODULE_WIDTH 48
 
 struct ranked {
@@ -61,7 +64,8 @@ void addenda_write_flops(FILE *out, const struct op_stats *stats)
 	vec_for_each (row, &stats->rows) {
 		flops += row->totals.flops;
 		operator_ns += row->totals.flops_ns + row->totals.unaccounted_ns;
-		rank(&costly, row->name.text, row->totals.unaccounted_ns);
+		if (row->totals.unaccounted_ns >= row->totals.count * BOOKKEEPING_NS)
+			rank(&costly, row->name.text, row->totals.unaccounted_ns);
 	}
 
 	const char *prefix = units_prefix((double)flops, &scale);

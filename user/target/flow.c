@@ -99,7 +99,8 @@ int flow_find_saved_floats(const struct elf_file *elf, uint64_t function, struct
 	     i++) {
 		uint8_t bit = (uint8_t)(1U << insn.float_save.number);
 
-		if (insn.moves_frame && plan->saved)
+		if ((insn.changes_sp && (plan->saved & ~plan->from_frame_pointer)) ||
+		    (insn.changes_frame_pointer && plan->from_frame_pointer))
 			return -ENOEXEC;
 		intact &= insn.float_save.happens || !insn.uses_floats;
 		if (!intact || !insn.float_save.happens ||

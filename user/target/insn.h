@@ -29,8 +29,8 @@ struct insn {
 		bool happens, from_frame_pointer;
 		uint8_t number;
 		int32_t offset;
-	} float_save;	   /* of a floating-point register, onto the stack */
-	bool moves_frame;  /* changes the stack pointer or the frame pointer */
+	} float_save; /* of a floating-point register, onto the stack */
+	bool changes_sp, changes_frame_pointer;
 	bool reads_canary; /* part of the stack protector */
 };
 

@@ -144,9 +144,9 @@ static bool decode(const uint8_t *code, size_t size, uint64_t address, struct in
 	}
 	classify_float_save(ret, code);
 	ret->uses_floats = strstr(decoded->op_str, "mm");
-	ret->moves_frame = decoded->id == X86_INS_PUSH || decoded->id == X86_INS_POP ||
-			   strncmp(decoded->op_str, "rsp", 3) == 0 ||
-			   strncmp(decoded->op_str + 1, "bp", 2) == 0;
+	ret->changes_sp = decoded->id == X86_INS_PUSH || decoded->id == X86_INS_POP ||
+			  strncmp(decoded->op_str, "rsp", 3) == 0;
+	ret->changes_frame_pointer = strncmp(decoded->op_str + 1, "bp", 2) == 0;
 	ret->reads_canary = code[0] == 0x64 && strstr(decoded->op_str, "fs:[0x28]");
 	return true;
 }

@@ -87,9 +87,9 @@ static void set_layout(struct python *python, uint64_t runtime)
 		.frame_locals = at.locals,
 		.frame_owner = at.owner,
 		.code_name = at.name,
+		.code_file = at.file,
+		.code_first_line = at.first_line,
 	};
-	python->code_file = at.file;
-	python->code_first_line = at.first_line;
 	python->code_lines = at.lines;
 	python->code_instructions = at.instructions;
 	python->ascii_header = at.ascii_header;
@@ -176,16 +176,18 @@ int python_read_code(const struct python *python, const struct python_frame *fra
 		     struct python_code *ret)
 {
 	uint64_t code = frame->code, name = peek(python, code + python->layout.code_name);
+	uint64_t file = peek(python, code + python->layout.code_file);
+	uint32_t first_line = (uint32_t)peek(python, code + python->layout.code_first_line);
 	uint64_t lines = peek(python, code + python->code_lines),
 		 size = peek(python, lines + OBJECT_SIZE);
 
 	if (peek(python, code + OBJECT_TYPE) != python->code_type || size > MAX_LINE_TABLE ||
-	    (frame->check && frame->check != (uint32_t)name))
+	    (frame->check && frame->check != code_check(name, file, first_line)))
 		return -EIO;
 	*ret = (struct python_code){
 		.name = read_string(python, name),
-		.file = read_string(python, peek(python, code + python->code_file)),
-		.first_line = (int)peek(python, code + python->code_first_line),
+		.file = read_string(python, file),
+		.first_line = (int)first_line,
 		.lines = xcalloc(size, 1),
 		.lines_size = size,
 	};

@@ -8,7 +8,7 @@ struct python {
 	unsigned minor; /* of version 3 */
 	struct python_layout layout;
 	uint64_t code_type;
-	uint16_t code_file, code_first_line, code_lines, code_instructions;
+	uint16_t code_lines, code_instructions;
 	uint16_t ascii_header;
 };
 

@@ -28,7 +28,9 @@ int tensors_find_layout(const struct process *process, const struct library *c10
 		return -ENOTSUP;
 	*ret = (struct tensor_layout){
 		.undefined = undefined,
-		.sizes_offset = (uint32_t)offset,
+		.sizes_offset = (uint16_t)offset,
+		.device_type_byte =
+			!operator_sites->landmarks.symbols[LANDMARK_STD_OPTIONAL].address,
 		.complex_tag = operator_sites->landmarks.symbols[LANDMARK_UNSIGNED_TENSORS].address
 				       ? 3
 				       : 2,

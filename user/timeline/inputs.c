@@ -218,11 +218,12 @@ static void write_value(FILE *out, const struct input *input)
 static void write_type(FILE *out, const struct input *input)
 {
 	const struct input_header *header = &input->header;
+	unsigned dtype = header->detail & ~DTYPE_IS_META;
 
-	if (input_is_tensor(input) && header->detail < ARRAY_SIZE(DTYPES))
-		fputs(DTYPES[header->detail], out);
+	if (input_is_tensor(input) && dtype < ARRAY_SIZE(DTYPES))
+		fputs(DTYPES[dtype], out);
 	else if (input_is_tensor(input))
-		fprintf(out, "dtype %u", header->detail);
+		fprintf(out, "dtype %u", dtype);
 	else if (header->type == INPUT_TENSOR_LIST)
 		fputs("TensorList", out);
 	else if (header->type >= INPUT_INTS ||

@@ -28,7 +28,7 @@ void nodes_made(struct nodes *nodes, const struct spool_node *node, struct span 
 
 	if (!nodes->recording->has_sequences || node->sequence == NO_SEQUENCE ||
 	    (origin && origin->sequence == node->sequence))
-		return; /* each of an operator's outputs gets the same node */
+		return; /* each output gets the same node, and again when it is unpacked */
 	if (!origin) {
 		*map_at(&nodes->by_address, node->address) = nodes->origins.count;
 		vec_push(&nodes->origins, (struct node_origin){0});

@@ -200,11 +200,10 @@ static void on_node(struct builder *builder, const struct spool_node *node)
 	struct span *span = frames_innermost(&builder->frames, node->header.tid);
 	bool in_node = span && span->kind == SPAN_NODE;
 
-	/* A link made within a node is a saved tensor being unpacked, which makes nothing. */
-	if (node->header.kind == SPOOL_LINK && !in_node)
-		nodes_made(&builder->timeline->nodes, node, span,
+	if (node->header.kind == SPOOL_LINK)
+		nodes_made(&builder->timeline->nodes, node, in_node ? NULL : span,
 			   calls_module(&builder->calls, node->header.tid));
-	else if (node->header.kind == SPOOL_NODE && in_node)
+	else if (in_node)
 		nodes_evaluated(&builder->timeline->nodes, node, span);
 }
 

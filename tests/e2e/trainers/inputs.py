@@ -63,6 +63,8 @@ def heavy_layers():
         with FlopCounterMode(display=False) as counter:
             case().sum().backward()
         expected[name] = counter.get_total_flops()
+    expected["transposed"] = 3 * 2 * (2 * 3 * 5 * 5) * (4 * 3 * 3)  # torch 2.1 overcounts it
+    expected["no dense work"] = 0
     cases["attention"] = lambda: functional.scaled_dot_product_attention(
         *tensors(*[(2, 3, 8, 4)] * 3)
     )
@@ -73,6 +75,9 @@ def heavy_layers():
             with torch.profiler.record_function(name):
                 case().sum().backward()
         torch.linalg.eigvals(torch.randn(150, 150))
+        with torch.profiler.record_function("no dense work"):
+            torch.ones(9, 9, device="meta") @ torch.ones(9, 9, device="meta")
+            torch.mm(torch.eye(9).to_sparse(), torch.ones(9, 9))
         job.train(batch)
         yield expected
 

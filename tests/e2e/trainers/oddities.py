@@ -5,10 +5,12 @@ import itertools
 import os
 import sys
 import threading
+import time
 
 import torch
 from loops import Job, batches
 from torch.profiler import record_function
+from torch.utils.checkpoint import checkpoint
 
 HOSTILE_LABELS = [
     'say "hi" \\ there',
@@ -148,3 +150,38 @@ def execs():
     for batch in itertools.islice(batches(), 4):
         yield job.train(batch)
     os.execv(sys.executable, [sys.executable, "-c", "print('ran', flush=True); input()"])
+
+
+class Wraps(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, tensor, module):
+        return module(tensor)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        time.sleep(0.03)
+        return gradient, None
+
+
+class Sleepy(torch.nn.Module):
+    def forward(self, tensor):
+        result = tensor.relu()
+        time.sleep(0.03)
+        return result
+
+
+class Owner(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.linear = Sleepy(), torch.nn.Linear(4, 4)
+
+    def forward(self, tensor):
+        hidden = Wraps.apply(self.linear(tensor), self.inner)
+        return checkpoint(self.linear, hidden, use_reentrant=True)
+
+
+def wrapping():
+    model = Owner()
+    for batch in batches():
+        model(batch[0]).sum().backward()
+        yield

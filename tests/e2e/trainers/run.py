@@ -42,14 +42,7 @@ def run_under_oracle(loop, path, detailed):
                 result = next(loop)
             print(repr(result), flush=True)
     profiler.export_chrome_trace(path)
-    rows = {
-        row.key: {
-            "flops": row.flops,
-            "self_bytes": row.self_cpu_memory_usage,
-            "bytes": row.cpu_memory_usage,
-        }
-        for row in profiler.key_averages()
-    }
+    rows = {row.key: row.flops for row in profiler.key_averages()}
     with open(path + ".rows", "w") as file:
         json.dump(rows, file)
 

@@ -108,7 +108,8 @@ def deep():
     job = Job()
     for batch in batches():
         NOTED.clear()
-        descend(200)
+        descend(0)
+        descend(256 - len(NOTED.pop().split(";")))
         descend(300)
         job.train(batch)
         yield list(NOTED)

@@ -64,6 +64,11 @@ static void choose(struct programs *programs)
 					    : skeleton->progs.on_operator;
 	chosen[PROGRAM_MEMORY] = content->profile_memory ? skeleton->progs.on_memory : NULL;
 	chosen[PROGRAM_SAMPLES] = stacks ? skeleton->progs.on_sample : NULL;
+	if (chosen[PROGRAM_OPERATORS] ==
+	    skeleton->progs.on_operator) { /* megabytes on a large node */
+		bpf_map__set_max_entries(skeleton->maps.scratches, 1);
+		bpf_map__set_max_entries(skeleton->maps.plans, 1);
+	}
 	for (int kind = 0; kind < PROGRAM_COUNT; kind++) {
 		if (!chosen[kind])
 			continue;

@@ -22,8 +22,14 @@ def size_text(count):
 
 def check_inputs(ours, theirs, floats_may_be_missing):
     for key in KEYS:
-        if key in theirs.args:  # older releases have no strides
-            assert ours.args[key] == theirs.args[key], (ours.name, key)
+        if key not in theirs.args:  # torch 2.1 has no strides
+            continue
+        entries = zip(ours.args[key], theirs.args[key], ours.args["Input type"], strict=True)
+        for value, expected, kind in entries:
+            unlisted = (
+                kind == "TensorList" and "Input Strides" not in theirs.args
+            )  # nor lists' sizes
+            assert value == expected or unlisted, (ours.name, key)
     values = zip(ours.args["Concrete Inputs"], theirs.args["Concrete Inputs"], strict=True)
     for value, expected in values:
         in_a_float_register = value == "" and re.fullmatch(r"-?\d.*[.e].*|-?\d\.|inf", expected)
@@ -50,7 +56,9 @@ def test_inputs_flops_and_bytes_equal_torchs(trainer, record, tmp_path, loop):
     trace = session.trace()
 
     assert (trace.info["lost_events"], trace.info["failed_reads"]) == (0, 0)
-    for ours, theirs in zip(trace.steps[0].operators(), oracle.steps[0].operators(), strict=True):
+    for ours, theirs in zip(
+        trace.steps[0].operators(), oracle.operators_in_order(oracle.steps[0]), strict=True
+    ):
         assert ours.name == theirs.name
         check_inputs(ours, theirs, floats_may_be_missing=platform.machine() != "x86_64")
     allocated = [
@@ -63,6 +71,8 @@ def test_inputs_flops_and_bytes_equal_torchs(trainer, record, tmp_path, loop):
     for span in trace.spans:
         flops[span.name] += span.args.get("flops", 0)
     counted = {name: count for name, count in rows.items() if count}
+    if not oracle.has_nanoseconds:  # it then fails to merge one overload into another
+        counted = {name: counted[name] for name in counted.keys() - {"aten::add", "aten::mul"}}
     assert {name: flops[name] for name in counted} == counted != {}
 
     table = {row["Name"]: row for row in session.table()}
@@ -72,7 +82,7 @@ def test_inputs_flops_and_bytes_equal_torchs(trainer, record, tmp_path, loop):
         total = sum(
             size for time, size in blocks for span in spans if span.begin <= time <= span.end
         )
-        assert table[name]["CPU Mem"] == size_text(total), name
+        assert table[name]["CPU Mem"] == size_text(total) or not oracle.has_nanoseconds, name
     assert table["aten::empty"]["Self CPU Mem"] == table["aten::empty"]["CPU Mem"]
     assert table["aten::linear"]["Self CPU Mem"] != table["aten::linear"]["CPU Mem"]
 

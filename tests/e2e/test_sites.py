@@ -58,7 +58,7 @@ def test_sites_lie_on_instructions_that_the_kernel_emulates(library, sites):
     for address, _, claimed, name in sites:
         assert address in found, f"{name}: {address:x} is inside an instruction"
         assert bool(re.match(emulated, found[address])) == claimed, (name, found[address])
-    assert sum(not claimed for _, _, claimed, _ in sites) < 20
+    assert sum(not claimed for _, _, claimed, _ in sites) < len(sites) / 100
 
 
 def test_every_name_is_an_operator_with_that_many_overloads(ask_torch, sites):

@@ -90,6 +90,17 @@ class Trace:
     def named(self, name):
         return [span for span in self.spans if span.name == name]
 
+    @property
+    def has_nanoseconds(self):
+        """Up to 2.2 torch.profiler has whole microseconds, too coarse to show what nests."""
+        return any(span.begin % 1000 for span in self.spans)
+
+    def operators_in_order(self, step):
+        """By the order in which they began, which does not depend on their times."""
+        spans = [span for span in self.spans if span.name.startswith("aten::")]
+        inside = [span for span in spans if step.begin <= span.begin <= step.end]
+        return sorted(inside, key=lambda span: span.args["Ev Idx"])
+
     def events(self, name):
         return [event for event in self.json["traceEvents"] if event["name"] == name]
 

@@ -36,6 +36,8 @@ TEST(arguments_on_x86_64)
 		    11);
 	check_words(plan, (uint8_t[]){0, 0, 1, 2}, 4);
 	assert_int_equal(plan.arguments[2].kind, ARGUMENT_UNSEEN_DOUBLE);
+	check_words(arguments_plan("_Z1fN3c108optionalIdEEl", false, convention), (uint8_t[]){0, 2},
+		    2);
 	assert_false(arguments_plan("_Z1f7Unheard", false, convention).known);
 	assert_false(arguments_plan("no symbol", false, convention).known);
 }

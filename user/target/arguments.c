@@ -120,10 +120,11 @@ static bool parse_parameter(char *text, bool has_std_optional, struct parameter 
 static bool take_float_register(struct allocator *allocator, struct parameter *parameter)
 {
 	bool optional = parameter->plan.flag_offset != NO_FLAG;
+	/* torch's own optional shares the value's bytes with a char, which makes it an integer. */
+	bool splits = allocator->is_x86 && parameter->plan.flag_offset && allocator->registers < 6;
 
 	if (parameter->plan.kind != ARGUMENT_DOUBLE || parameter->by_address ||
-	    allocator->floats == FLOAT_REGISTERS ||
-	    (optional && (!allocator->is_x86 || allocator->registers == 6)))
+	    allocator->floats == FLOAT_REGISTERS || (optional && !splits))
 		return false;
 	parameter->plan.count = (uint8_t)allocator->floats++;
 	parameter->plan.kind = ARGUMENT_UNSEEN_DOUBLE;

@@ -59,10 +59,19 @@ class Store(ThreadingHTTPServer):
         self.server_close()
 
 
-class WandbStandIn(Store):
-    """As much of W&B's API as its client needs to begin a run, upload files and end."""
+def page(nodes):
+    end = {"__typename": "PageInfo", "endCursor": None, "hasNextPage": False}
+    return {"pageInfo": end, "edges": [{"node": node} for node in nodes]}
 
-    has_finished = False
+
+class WandbStandIn(Store):
+    """As much of W&B's API as its client needs to begin and find a run, upload files and end."""
+
+    has_finished, run = False, None
+
+    def project(self, name):
+        blank = {"createdAt": "2026-01-01T00:00:00", "isBenchmark": False, "user": None}
+        return blank | {"__typename": "Project", "id": name, "name": name, "entityName": "team"}
 
     def post(self, path, body):
         if path.endswith("file_stream"):
@@ -78,5 +87,19 @@ class WandbStandIn(Store):
             "viewer": {"id": "1", "entity": "team", "flags": "{}", "teams": {"edges": []}},
             "serverInfo": {"features": []},
         }
+        if "upsertBucket" in request["query"]:
+            self.run = given.get("name") or self.run
+        elif "models(" in request["query"]:
+            answers = {"models": page([self.project(name) for name in ("other", "tests")])}
+        elif "query RunFiles" in request["query"]:
+            files = page([{"id": "1", "name": name} for name in given["fileNames"]])
+            answers = {"project": {"run": {"fileCount": 1, "files": files}}}
+        elif "runs(" in request["query"]:
+            found = (given["project"], json.loads(given["filters"])) == (
+                "tests",
+                {"name": self.run},
+            )
+            run = {"id": "1", "name": self.run, "projectId": "1", "state": "running"}
+            answers = {"project": {"runCount": int(found), "runs": page([run] * found)}}
         asked = {key: answers[key] for key in answers if re.search(rf"\b{key}\b", request["query"])}
         return 200, json.dumps({"data": asked}).encode()

@@ -1,6 +1,5 @@
 """--wandb with the real client. Online runs talk to a stand-in for W&B's server."""
 
-import ast
 import shlex
 from pathlib import Path
 
@@ -54,32 +53,49 @@ def test_an_online_run_gets_the_trace_and_goes_on(with_wandb, profbpf, record, s
     gated.finish()
 
 
+@pytest.fixture
+def as_the_trainer(python, started, tmp_path):
+    """Takes its environment while it lives, and then runs Python with that."""
+
+    def prepare(gated):
+        environment = Path(f"/proc/{gated.pid}/environ").read_text().split("\0")[:-1]
+
+        def run(*arguments):
+            words = ["env", "-i", *environment, "WANDB_MODE=online", python, *arguments]
+            process = started(Process(words, cwd=tmp_path))
+            assert process.wait() == 0, process.err.text
+
+        return run
+
+    return prepare
+
+
 @pytest.mark.frameworks
 def test_an_offline_run_gets_the_command_that_uploads_it(
-    with_wandb, record, server, python, started
+    with_wandb, record, server, as_the_trainer
 ):
     gated = with_wandb("offline")
     session = record(gated, "--wandb")
-    trace = session.trace()
-    environment = Path(f"/proc/{gated.pid}/environ").read_text().split("\0")[:-1]
+    trace, run = session.trace(), as_the_trainer(gated)
     gated.step("finish")
     assert not server.files
 
-    command = shlex.split(session.err.find("upload it with: (wandb sync .*)")[1])
-    words = ["env", "-i", *environment, "WANDB_MODE=online", python, "-m", *command]
-    assert started(Process(words)).wait() == 0
+    run("-m", *shlex.split(session.err.find("upload it with: (wandb sync .*)")[1]))
     assert server.wait_for(f"/profbpf_traces/{trace.path.name}") == trace.path.read_bytes()
 
 
 @pytest.mark.frameworks
-def test_a_run_in_a_container_gets_the_file_and_a_command(with_wandb, record):
+def test_a_run_in_a_container_gets_the_command_that_uploads_it(
+    with_wandb, record, server, as_the_trainer
+):
     gated = with_wandb("online", prefix=["unshare", "--mount"])
     session = record(gated, "--wandb")
-    path = Path(gated.step()) / "profbpf_traces" / session.trace().path.name
+    trace = session.trace()
+    assert not any("profbpf" in name for name in server.files)
 
-    command = shlex.split(session.err.find("is in a container.*upload it with: (.*)")[1])
-    assert command[-2:] == [str(path), str(path.parents[1])]
-    assert ast.parse(command[2])
+    command = shlex.split(session.err.find("is in a container.*upload it with: python (.*)")[1])
+    as_the_trainer(gated)(*command)
+    assert server.wait_for(f"/profbpf_traces/{trace.path.name}") == trace.path.read_bytes()
 
 
 @pytest.fixture

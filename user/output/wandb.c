@@ -40,8 +40,11 @@ static const char ANNOUNCE[] =
 	"attached.save(path, base_path=run + '/files', policy='now')\n"
 	"attached.status()\n";
 
+/* No file of a live run names its project, so the command searches the user's for the id. */
 #define UPLOAD_BY_API                                                                              \
-	"python -c 'import sys, wandb; wandb.Api().run(sys.argv[1]).upload_file(*sys.argv[2:])'"
+	"python -c 'import sys, wandb; api = wandb.Api(); [run] = [run for p in api.projects() "   \
+	"for run in api.runs(f\"{p.entity}/{p.name}\", {\"name\": sys.argv[1]})]; "                \
+	"run.upload_file(*sys.argv[2:])'"
 
 static int open_beneath(int dir, const char *path, int flags)
 {
@@ -199,7 +202,7 @@ int wandb_upload(const struct wandb_run *run, const char *path, int reply)
 			dir);
 	if (failure)
 		log_warning("W&B has not been told of the file, as the trainer's wandb %s; as %s, "
-			    "upload it with: " UPLOAD_BY_API " ENTITY/PROJECT/%s %s %s/files",
+			    "upload it with: " UPLOAD_BY_API " %s %s %s/files",
 			    failure, run->owner.name, id, file, dir);
 	if (failure || run->is_offline)
 		return 0;

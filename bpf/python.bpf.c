@@ -100,7 +100,8 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 	record->check = code_check(peek(code + layout->code_name), peek(code + layout->code_file),
 				   peek(code + layout->code_first_line));
 	record->self = record->self_type = 0;
-	if (!layout->module_call || layout->module_call == code) {
+	if (!layout->module_call || layout->module_call == code ||
+	    scratch->stack.head.cause == STACK_SITE) {
 		record->self = UNTAGGED(peek(frame + layout->frame_locals));
 		record->self_type = peek(record->self + OBJECT_TYPE);
 	}
@@ -121,11 +122,11 @@ __noinline int send_stack(struct thread_state *thread, __u32 cause)
 
 	if (!scratch)
 		return count_loss();
+	scratch->stack.head.cause = cause;
 	scratch->stack.head.cut = false;
 	/* Every other frame may be a shim. */
 	for (int i = 0; i <= 2 * MAX_FRAMES && frame; i++)
 		frame = put_frame(scratch, frame);
-	scratch->stack.head.cause = cause;
 	scratch->stack.head.cut |= frame || scratch->failed;
 	if (cause >= STACK_SITE && scratch->failed) { /* a sample met a frame being set up */
 		scratch->claimed = 0;

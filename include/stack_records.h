@@ -30,7 +30,7 @@ struct python_frame {
 	__u64 code;
 	__u32 position;	       /* an index, or bytes from the code object */
 	__u32 check;	       /* code_check(), to notice a reused address; 0 if unread */
-	__u64 self, self_type; /* the first local, where this may be a module's __call__ */
+	__u64 self, self_type; /* the first local, at a site or in a module's __call__ */
 };
 
 static inline __u32 code_check(__u64 name, __u64 file, __u32 first_line)

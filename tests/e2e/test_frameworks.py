@@ -150,8 +150,10 @@ def test_steps_across_epochs(framework, profbpf, name, settings, batches_per_ste
     assert "tr va va va tr" in check_one_batch_each(trace, batches_per_step)
 
 
-def test_hugging_faces_epoch(framework, profbpf):
-    gated = framework("hugging_face")
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("name", ["hugging_face", "lightning", "ignite", "mmengine"])
+def test_an_epoch(framework, profbpf, name, workers):
+    gated = framework(name, persistent_workers=workers)
     session = profbpf("-v", "--pid", gated.pid, "--profile-iters", 1, "--by-epoch")
     trace = run(session, gated, first=0).trace()
     assert batches(trace) == [("train", [("train", number)]) for number in range(4, 8)]

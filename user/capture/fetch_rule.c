@@ -119,6 +119,15 @@ static enum phase phase_at(struct step_rule *rule, struct loop_site site)
 	return PHASE_VALIDATION;
 }
 
+/* Returns whether it is another than the phase's last. */
+static bool note_pass(struct fetches *fetches, enum phase phase, uint32_t pass)
+{
+	uint32_t last = fetches->passes[phase];
+
+	fetches->passes[phase] = pass ? pass : last;
+	return last && last != fetches->passes[phase];
+}
+
 /* A label that wraps the fetch, as in `with record_function("load")`, begins the step with it. */
 static void on_fetch(struct step_rule *rule, const struct marker_event *event)
 {
@@ -128,7 +137,8 @@ static void on_fetch(struct step_rule *rule, const struct marker_event *event)
 
 	fetches->site = event->site;
 	fetches->outcome = FETCH_UNKNOWN;
-	fetches->began_pass = fetches->seed_ns || (fetches->ran_out & PHASE_BIT(phase));
+	fetches->began_pass = note_pass(fetches, phase, event->site.pass) || fetches->seed_ns ||
+			      (fetches->ran_out & PHASE_BIT(phase));
 	fetches->step_begins_pass =
 		fetches->began_pass || (fetches->step_begins_pass && !begins_step);
 	fetches->worked = false;

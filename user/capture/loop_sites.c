@@ -24,6 +24,7 @@ static const struct {
 
 static const struct frame_pattern LOADER = {"/utils/data/dataloader.py", NULL};
 static const struct frame_pattern READS_AHEAD = {"/accelerate/data_loader.py", "__iter__"};
+static const struct frame_pattern ONE_PASS = {"/utilities/combined_loader.py", "__next__"};
 static const struct frame_pattern IGNITE_RUN = {"/ignite/engine/engine.py", "run"};
 
 static const struct {
@@ -69,6 +70,18 @@ struct loop_site loop_site_of(const struct stack_table *table, uint32_t call)
 	if (engines > 1 && site.phase == PHASE_UNKNOWN)
 		site.phase = PHASE_VALIDATION;
 	return site;
+}
+
+/* Lightning makes each pass's iterator while the last one still lives, so their addresses differ.
+ */
+uint32_t loop_pass_of(const struct stack_reader *reader)
+{
+	for (size_t i = reader->depth; i-- > 0;) {
+		if (matches(&reader->table,
+			    stack_table_call(&reader->table, reader->calls[i])->function, ONE_PASS))
+			return (uint32_t)(reader->frames[i].self >> 4);
+	}
+	return 0;
 }
 
 const char *loop_hook_name(const struct stack_table *table, uint32_t function)

@@ -2,16 +2,20 @@
 #pragma once
 
 #include "capture/phase.h"
-#include "capture/stack_table.h"
+#include "capture/stack_reader.h"
 
 struct loop_site {
 	uint32_t id;	  /* the same for the same stack; 0 if none was read */
+	uint32_t pass;	  /* differs between two passes over Lightning's loader; or 0 */
 	enum phase phase; /* where a framework's own frames tell it; never PHASE_TRAIN */
 	bool in_loader;
 	bool reads_ahead; /* each batch is handed on only after the next fetch */
 };
 
 struct loop_site loop_site_of(const struct stack_table *table, uint32_t call);
+
+/* The `pass` of the stack that was read last. */
+uint32_t loop_pass_of(const struct stack_reader *reader);
 
 /* The span that this function stands for, if it calls one of Lightning's hooks; or NULL. */
 const char *loop_hook_name(const struct stack_table *table, uint32_t function);

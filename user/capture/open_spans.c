@@ -37,9 +37,9 @@ static size_t find_label(const struct open_spans *spans, uint64_t object)
 	return NOT_FOUND;
 }
 
-void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call)
+void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call, uint32_t pass)
 {
-	*map_at(&spans->sites, tid + UINT64_C(1)) = call;
+	*map_at(&spans->sites, tid + UINT64_C(1)) = (uint64_t)pass << 32 | call;
 }
 
 static struct loop_site take_site(struct open_spans *spans, uint32_t tid)
@@ -47,6 +47,7 @@ static struct loop_site take_site(struct open_spans *spans, uint32_t tid)
 	uint64_t *call = map_at(&spans->sites, tid + UINT64_C(1));
 	struct loop_site site = loop_site_of(spans->stacks, (uint32_t)*call);
 
+	site.pass = (uint32_t)(*call >> 32);
 	*call = 0;
 	return site;
 }

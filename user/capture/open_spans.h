@@ -55,7 +55,7 @@ bool open_spans_has_label(const struct open_spans *spans, uint64_t object);
 bool open_spans_end_label(struct open_spans *spans, uint64_t object, uint64_t time_ns,
 			  enum fetch_outcome outcome);
 
-void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call);
+void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call, uint32_t pass);
 
 /* For the roles of backward, the seed, the chosen function and a C++ handler. */
 void open_spans_follow(struct open_spans *spans, const struct rec_marker *marker);

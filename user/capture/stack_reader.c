@@ -143,5 +143,6 @@ uint32_t stack_reader_read(struct stack_reader *reader, const struct rec_stack *
 		}
 		call = reader->calls[i];
 	}
+	reader->depth = depth;
 	return record->cause == STACK_MARKER ? without_label_calls(&reader->table, call) : call;
 }

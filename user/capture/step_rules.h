@@ -43,6 +43,7 @@ struct fetches {
 	bool has_ever_worked;
 	VEC(struct site_visits) visits; /* since the last work */
 	unsigned ran_out;		/* a bit for each phase whose loader has */
+	uint32_t passes[PHASE_COUNT];	/* the latest that each has shown */
 	bool step_begins_pass;
 	struct step_role role;
 };

@@ -32,7 +32,8 @@ def data(batches):
 
 
 def loader(batches):
-    return DataLoader(data(batches), 2)
+    workers = int(gpus.settings.get("persistent_workers", 0))
+    return DataLoader(data(batches), 2, num_workers=workers, persistent_workers=bool(workers))
 
 
 def lightning():
@@ -157,6 +158,8 @@ def hugging_face():
         gpus.settings["directory"],
         use_cpu=True,
         max_steps=10**9,
+        dataloader_num_workers=loader(1).num_workers,
+        dataloader_persistent_workers=loader(1).persistent_workers,
         per_device_train_batch_size=2,
         per_device_eval_batch_size=2,
         gradient_accumulation_steps=int(gpus.settings.get("accumulate", 1)),

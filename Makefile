@@ -14,8 +14,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-pr
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -Iuser -Iinclude -isystem $(BUILD)/bpf $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch 2>/dev/null) -Wall $(if $(WERROR),-Werror)
-CORE_LIBRARIES := -lbpf -lelf -lcapstone -liberty -lz -pthread
-LDLIBS := $(CORE_LIBRARIES) -lcjson
+LDLIBS := -lbpf -lelf -lcapstone -liberty -lz -lcjson -lmicrohttpd -lnghttp2 -pthread
 
 # The agent names no library and no symbol version, so that it loads under any glibc. It takes
 # none of CFLAGS, which may call for more than that.

@@ -269,6 +269,8 @@ int on_marker(struct registers *regs)
 {
 	const struct marker_site *site = site_at(PROBE_ADDRESS(regs));
 
+	if (only_steps)
+		__sync_fetch_and_add(&counters.hits, 1);
 	if (site)
 		handle(regs, site);
 	return 0;

@@ -10,6 +10,7 @@ struct probe_counters counters;
 struct probe_settings settings;
 const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
+const volatile bool only_steps;
 
 static __always_inline bool in_target(void)
 {

@@ -15,6 +15,9 @@
 
 #define FRAME_WORDS 16UL
 
+/* At a fetch, Lightning's iterator over the loader is among so many of the innermost. */
+#define LOADER_FRAMES 8
+
 /* torch.ops' __call__ and record_function's __exit__, each of which may have a shim. */
 #define EXIT_FRAMES 4
 #define STOP_ITERATION 0x72657449706f7453 /* "StopIter" */
@@ -101,7 +104,7 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 				   peek(code + layout->code_first_line));
 	record->self = record->self_type = 0;
 	if (!layout->module_call || layout->module_call == code ||
-	    scratch->stack.head.cause == STACK_SITE) {
+	    (scratch->stack.head.cause == STACK_SITE && at < LOADER_FRAMES)) {
 		record->self = UNTAGGED(peek(frame + layout->frame_locals));
 		record->self_type = peek(record->self + OBJECT_TYPE);
 	}

@@ -17,6 +17,9 @@ extern struct probe_settings settings;
 /* profbpf's own pid namespace, in which ids are reported; 0 for the initial one. */
 extern const volatile __u32 pid_namespace;
 
+/* A watch has a small ring, which is seldom looked at. */
+extern const volatile bool only_steps;
+
 #define MAX_PID_NAMESPACE_DEPTH 32
 
 /* Or the compiler checks one copy of a value and uses another, which the verifier refuses. */
@@ -50,7 +53,10 @@ static __always_inline void fill_header(struct rec_header *header, __u16 size, _
 /* Waking the loader would cost the trainer an interrupt. The loader looks on a timer instead. */
 static __always_inline void submit(void *record)
 {
-	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+	bool is_filling =
+		only_steps && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > WATCH_RING_BYTES / 4;
+
+	bpf_ringbuf_submit(record, is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
 static __always_inline int count_loss(void)
@@ -59,10 +65,11 @@ static __always_inline int count_loss(void)
 	return 0;
 }
 
-/* For everything but markers. */
+/* The last eighth is left to markers, so that an overflow loses no step. */
 static __always_inline bool has_bulk_room(void)
 {
-	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < RING_BYTES - RING_MARKER_RESERVE;
+	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) <
+	       (only_steps ? WATCH_RING_BYTES : RING_BYTES) / 8 * 7UL;
 }
 
 static __always_inline void *reserve_bulk(__u16 size, __u16 kind)

@@ -8,9 +8,7 @@
 #include "state_records.h"
 
 #define RING_BYTES (16U << 20)
-
-/* Operators leave this much of the ring to markers, so that an overflow loses no step. */
-#define RING_MARKER_RESERVE (RING_BYTES / 8)
+#define WATCH_RING_BYTES (128U << 10)
 
 #define LABEL_MAX_BYTES 1024
 #define LABEL_UNREADABLE 0xffffffffU /* as its length */
@@ -210,6 +208,7 @@ struct probe_counters {
 	__u32 lost_markers;
 	__u32 forks;
 	__u32 execs;
+	__u32 hits; /* counted only for a watch */
 };
 
 _Static_assert(sizeof(struct rec_header) == 16, "layout is shared with BPF");

@@ -123,9 +123,10 @@ portable: $(PORTABLE)
 $(PORTABLE): $(OBJECTS)
 	@echo "  LINK  $@"
 	@mkdir -p $(@D)
-	@$(CC) $(CFLAGS) $(LDFLAGS) -s -o $@ $^ -Wl,-Bstatic $(CORE_LIBRARIES) $$(pkg-config --static --libs-only-l libelf 2>/dev/null) \
-		-Wl,-Bdynamic -lcjson -Wl,-rpath,'$$ORIGIN'
-	@cp "$$($(CC) -print-file-name=libcjson.so.1)" $(@D)
+	@$(CC) $(CFLAGS) $(LDFLAGS) -s -o $@.new $^ $(LDLIBS) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN'
+	@rm -f $(@D)/*.so*
+	@cp $$(ldd $@.new | awk '$$2 == "=>" && $$1 !~ /^lib(c|m|dl|rt|pthread)\.so/ { print $$3 }') $(@D)
+	@mv $@.new $@
 
 # It installs nothing, and builds only where it can.
 test-gpu: need-root

@@ -95,6 +95,13 @@ void child_stop(struct child *child)
 	child->pid = 0;
 }
 
+bool child_has_ended(const struct child *child)
+{
+	siginfo_t info = {0};
+
+	return !waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOHANG | WNOWAIT) && info.si_pid;
+}
+
 int child_finish(struct child *child, bool block, char **reply, size_t *length)
 {
 	int status;

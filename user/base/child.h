@@ -39,6 +39,9 @@ static inline bool child_running(const struct child *child)
 	return child->pid != 0;
 }
 
+/* It is not reaped, so its pid is still its own. */
+bool child_has_ended(const struct child *child);
+
 /*
  * Returns -EAGAIN while it runs, unless `block`. Otherwise the child is idle again, a failure has
  * been reported, and on success the caller frees *reply, which is untrusted and ends in a NUL.

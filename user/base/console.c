@@ -1,10 +1,12 @@
 #include "base/console.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/clock.h"
 #include "base/io.h"
+#include "base/log.h"
 #include "base/vec.h"
 
 #define BEHIND_BYTES (256U << 10)
@@ -120,4 +122,13 @@ bool console_is_behind(void)
 int console_output_error(void)
 {
 	return console.output_error;
+}
+
+int console_report_output(void)
+{
+	int error = console_output_error();
+
+	return !error || error == -EPIPE
+		       ? 0
+		       : log_error(error, "cannot write to standard output: %s", strerror(-error));
 }

@@ -20,3 +20,6 @@ bool console_is_behind(void);
 
 /* Of the first write to stdout that failed: 0 or a negative errno. */
 int console_output_error(void);
+
+/* The same, reported. A closed pipe, as after `| head`, is no failure. */
+int console_report_output(void);

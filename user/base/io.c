@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/log.h"
 
@@ -110,4 +112,20 @@ const char *io_fd_path(int fd, char path[FD_PATH_SIZE])
 {
 	snprintf(path, FD_PATH_SIZE, "/proc/self/fd/%d", fd);
 	return path;
+}
+
+int io_report_scratch(int error)
+{
+	return log_error(
+		error, "cannot sort the events in %s: %s; set TMPDIR to a directory with more room",
+		io_scratch_directory(), strerror(-error));
+}
+
+int io_open_beneath(int dir, const char *path, int flags)
+{
+	struct open_how how = {.flags = (uint64_t)(flags | O_PATH | O_CLOEXEC),
+			       .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
+	int fd = (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
+
+	return fd < 0 ? -errno : fd;
 }

@@ -15,6 +15,9 @@ int io_read_at(int fd, void *data, size_t size, uint64_t offset);
 int io_read_all(int fd, size_t limit, char **text, size_t *length);
 int io_read_file(int dir, const char *path, size_t limit, char **text, size_t *length);
 
+/* An O_PATH descriptor, with `dir` for the root and no symbolic link followed. */
+int io_open_beneath(int dir, const char *path, int flags);
+
 /* Writes a megabyte. That finds quotas too, which free-space figures do not show. */
 int io_try_writing(int fd);
 
@@ -23,6 +26,9 @@ const char *io_scratch_directory(void);
 
 /* Opens a nameless file there. Reports a failure. */
 int io_open_scratch(void);
+
+/* Says that sorting there has failed, and returns the error. */
+int io_report_scratch(int error);
 
 #define FD_PATH_SIZE 32
 

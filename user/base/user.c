@@ -10,8 +10,6 @@
 
 #include "base/log.h"
 
-#define NOBODY 65534
-
 static int id_from_environment(const char *variable, unsigned *id)
 {
 	const char *text = getenv(variable);

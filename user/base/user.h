@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <sys/types.h>
 
+#define NOBODY 65534
+
 struct user {
 	bool through_sudo; /* false: the process's own identity, and nothing below changes it */
 	uid_t uid;

@@ -27,18 +27,25 @@ static int prepare_shapes(struct probes *probes)
 				   &programs_settings(probes->programs)->tensors);
 }
 
+int details_find_python(const struct probes *probes, struct python *python)
+{
+	int error = python_init(python, probes->process, &probes->libraries[LIBRARY_PROGRAM],
+				&probes->found[QUERY_PYTHON_PROGRAM]);
+
+	return error == -ENOENT
+		       ? python_init(python, probes->process, &probes->libraries[LIBRARY_PYTHON],
+				     &probes->found[QUERY_PYTHON_LIBRARY])
+		       : error;
+}
+
 /* Phases need it too, but do without in silence. */
 static void prepare_python(struct details *details, struct probes *probes)
 {
 	struct content *content = &details->content;
 	struct python *python = &details->stacks.python;
 	struct probe_settings *settings = programs_settings(probes->programs);
-	int error = python_init(python, probes->process, &probes->libraries[LIBRARY_PROGRAM],
-				&probes->found[QUERY_PYTHON_PROGRAM]);
+	int error = details_find_python(probes, python);
 
-	if (error == -ENOENT)
-		error = python_init(python, probes->process, &probes->libraries[LIBRARY_PYTHON],
-				    &probes->found[QUERY_PYTHON_LIBRARY]);
 	if (error && content_needs_python(content))
 		give_up(details, probes,
 			error == -ENOENT ? "stacks and modules: the process runs no CPython"

@@ -20,6 +20,9 @@ struct details {
 
 void details_deinit(struct details *details);
 
+/* Once the probes are ready. Fails as python_init() does. */
+int details_find_python(const struct probes *probes, struct python *python);
+
 /* Once the probes are ready. Returns false if the trainer is still loading: call it again. */
 bool details_prepare(struct details *details, struct probes *probes, bool may_wait);
 

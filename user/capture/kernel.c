@@ -68,6 +68,13 @@ int kernel_choose_uprobes(enum uprobe_method *method)
 	return 0;
 }
 
+int kernel_prepare(enum uprobe_method *method)
+{
+	if (kernel_require_root() || kernel_require_btf() || kernel_require_uprobes())
+		return -EOPNOTSUPP;
+	return kernel_choose_uprobes(method);
+}
+
 bool kernel_trusts_cpu_counter(void)
 {
 	cleanup_free char *name = NULL;

@@ -20,6 +20,9 @@ int kernel_require_uprobes(void);
 /* Settles UPROBES_AUTO, and fails if the method cannot work here. Needs root. */
 int kernel_choose_uprobes(enum uprobe_method *method);
 
+/* All four. */
+int kernel_prepare(enum uprobe_method *method);
+
 static inline const char *kernel_uprobes_name(enum uprobe_method method)
 {
 	return method == UPROBES_MULTI ? "uprobe_multi" : "tracefs";

@@ -44,12 +44,13 @@ void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call,
 
 static struct loop_site take_site(struct open_spans *spans, uint32_t tid)
 {
-	uint64_t *call = map_at(&spans->sites, tid + UINT64_C(1));
-	struct loop_site site = loop_site_of(spans->stacks, (uint32_t)*call);
+	uint64_t noted = 0;
 
-	site.pass = (uint32_t)(*call >> 32);
-	*call = 0;
-	return site;
+	map_take(&spans->sites, tid + UINT64_C(1), &noted);
+	if (spans->latest_site.id != (uint32_t)noted)
+		spans->latest_site = loop_site_of(spans->stacks, (uint32_t)noted);
+	spans->latest_site.pass = (uint32_t)(noted >> 32);
+	return spans->latest_site;
 }
 
 static void note_pass(struct open_spans *spans, const struct marker_event *event)

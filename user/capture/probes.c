@@ -27,6 +27,11 @@ static const enum library_kind SEARCHED[QUERY_COUNT] = {
 	[QUERY_PYTHON_LIBRARY] = LIBRARY_PYTHON,
 };
 
+static bool only_steps(const struct probes *probes)
+{
+	return probes->options.programs.content.only_steps;
+}
+
 static int find(struct probes *probes, enum site_query_kind kind, uint64_t return_offset)
 {
 	const struct library *library = &probes->libraries[SEARCHED[kind]];
@@ -42,8 +47,8 @@ static int open_libraries(struct probes *probes)
 	const struct content *content = &probes->options.programs.content;
 	cleanup_free char *program = process_program_name(probes->process);
 	const char *const names[LIBRARY_COUNT] = {
-		[LIBRARY_RUNTIME] = CXX_RUNTIME,
-		[LIBRARY_BINDINGS] = LIBTORCH_PYTHON,
+		[LIBRARY_RUNTIME] = content->only_steps ? NULL : CXX_RUNTIME,
+		[LIBRARY_BINDINGS] = content->only_steps ? NULL : LIBTORCH_PYTHON,
 		[LIBRARY_C10] =
 			content_needs_tensors(content) || content->profile_memory ? LIBC10 : NULL,
 		[LIBRARY_PROGRAM] = program,
@@ -159,7 +164,9 @@ static int create_set(struct probes *probes, const struct sites *sites, enum pro
 	      sites_have(sites, SITE_FREE)))
 		return 0;
 	vec_for_each (site, &sites->list) {
-		if (group_of(site->role) == group)
+		bool is_extra = site->role >= SITE_SEED && site->role <= SITE_GLOO_END;
+
+		if (group_of(site->role) == group && !(is_extra && only_steps(probes)))
 			vec_push(&chosen.list, *site);
 	}
 	return probes_create_set(probes, &probes->libraries[GROUPS[group].library], &chosen,
@@ -197,7 +204,9 @@ static int collect_sites(struct probes *probes, enum site_query_kind kind)
 				 "torch 2.1 or later",
 				 probes->libraries[LIBRARY_TORCH].path);
 	/* The markers first: they can be watching the steps while the long search runs. */
-	return !error && kind == QUERY_MARKERS ? find(probes, QUERY_OPERATORS, 0) : error;
+	return !error && kind == QUERY_MARKERS && !only_steps(probes)
+		       ? find(probes, QUERY_OPERATORS, 0)
+		       : error;
 }
 
 static bool is_complete(const struct probes *probes, enum probe_group group)
@@ -242,7 +251,10 @@ static int prepare(struct probes *probes, const struct label_exit *learned, bool
 	if (error)
 		return error;
 	choose_sets(probes, learned, want_operators);
-	for (int group = 0; group < GROUP_COUNT && forks != probes->forks; group++)
+	/* A sweep holds up every fork on the machine, and a watch's few probes cost a child little.
+	 */
+	for (int group = 0; group < GROUP_COUNT && forks != probes->forks && !only_steps(probes);
+	     group++)
 		probe_set_sweep(probes->sets[group]);
 	probes->forks = forks;
 	return 0;
@@ -266,8 +278,9 @@ bool probes_ready(const struct probes *probes)
 	/* An agent may come between two windows, and its first must have no record of theirs. */
 	if (probes->sets[GROUP_AGENT] && !probe_set_is_gone(probes->sets[GROUP_OPERATORS]))
 		return false;
-	return probes->sets[GROUP_OPERATORS] && is_complete(probes, GROUP_MARKERS) &&
-	       is_complete(probes, GROUP_CATCH) && is_complete(probes, GROUP_AGENT);
+	return (probes->sets[GROUP_OPERATORS] || only_steps(probes)) &&
+	       is_complete(probes, GROUP_MARKERS) && is_complete(probes, GROUP_CATCH) &&
+	       is_complete(probes, GROUP_AGENT);
 }
 
 bool probes_see_labels_end(const struct probes *probes)

@@ -52,6 +52,22 @@ static uint32_t own_pid_namespace(void)
 	return (uint32_t)status.st_ino;
 }
 
+/* A node has many watches, so each keeps little of the kernel's memory. */
+static void reduce_to_steps(struct programs *programs)
+{
+	const struct probes *skeleton = programs->skeleton;
+
+	for (int kind = 0; kind < PROGRAM_COUNT; kind++) {
+		if (kind != PROGRAM_MARKERS && kind != PROGRAM_SAMPLES)
+			programs->chosen[kind] = NULL;
+	}
+	skeleton->rodata->only_steps = true;
+	bpf_map__set_max_entries(skeleton->maps.ring, WATCH_RING_BYTES);
+	bpf_map__set_max_entries(skeleton->maps.scratches, 2);
+	bpf_map__set_max_entries(skeleton->maps.cuda_sites, 1);
+	bpf_map__set_max_entries(skeleton->maps.python_objects, 1);
+}
+
 static void choose(struct programs *programs, bool with_scheduler)
 {
 	const struct content *content = &programs->options.content;
@@ -75,7 +91,10 @@ static void choose(struct programs *programs, bool with_scheduler)
 	chosen[PROGRAM_FUNCTION] =
 		programs->options.watches_function ? skeleton->progs.on_function : NULL;
 	skeleton->rodata->sizes_collectives = content_needs_tensors(content);
-	if (chosen[PROGRAM_OPERATORS] == skeleton->progs.on_operator) /* it takes megabytes */
+	if (content->only_steps)
+		reduce_to_steps(programs);
+	if (chosen[PROGRAM_OPERATORS] !=
+	    skeleton->progs.on_operator_in_detail) /* it takes megabytes */
 		bpf_map__set_max_entries(skeleton->maps.plans, 1);
 	for (int kind = 0; kind < PROGRAM_COUNT; kind++) {
 		if (!chosen[kind])
@@ -146,6 +165,11 @@ void programs_unload(struct programs **programs)
 int programs_fd(const struct programs *programs, enum program_kind kind)
 {
 	return bpf_program__fd(programs->chosen[kind]);
+}
+
+int programs_ring(const struct programs *programs)
+{
+	return bpf_map__fd(programs->skeleton->maps.ring);
 }
 
 int programs_follow_scheduler(struct programs *programs, bool follows)
@@ -247,7 +271,7 @@ struct probe_counters programs_counters(const struct programs *programs)
 
 bool programs_drain(struct programs *programs, __u64 now_ns)
 {
-	struct pollfd ring = {.fd = bpf_map__fd(programs->skeleton->maps.ring), .events = POLLIN};
+	struct pollfd ring = {.fd = programs_ring(programs), .events = POLLIN};
 
 	programs->drain_until_ns = now_ns;
 	for (int tries = 0; tries < 3; tries++) {

@@ -37,6 +37,7 @@ int programs_load(pid_t pid, const struct program_options *options, struct progr
 void programs_unload(struct programs **programs);
 
 int programs_fd(const struct programs *programs, enum program_kind kind);
+int programs_ring(const struct programs *programs);
 
 /* Puts the scheduler's tracepoints in or takes them out. Fails if the kernel has refused them. */
 int programs_follow_scheduler(struct programs *programs, bool follows);

@@ -6,14 +6,21 @@
 #define PYTHON_NODE "N5torch8autograd6PyNodeE"
 #define ACCUMULATE_GRAD "N5torch8autograd14AccumulateGradE"
 
-int recorder_init(struct recorder *recorder, struct steps *steps, struct stack_reader *stacks,
-		  const struct process *process)
+void recorder_init_markers(struct recorder *recorder, struct steps *steps,
+			   struct stack_reader *stacks, const struct process *process)
 {
+	recorder->spool.fd = -1;
 	recorder->stacks = stacks;
 	recorder->classes.process = process;
 	recorder->markers_since_ns = recorder->operators_since_ns = NEVER;
 	recorder->spans = (struct open_spans){
 		.steps = steps, .spool = &recorder->spool, .stacks = &stacks->table};
+}
+
+int recorder_init(struct recorder *recorder, struct steps *steps, struct stack_reader *stacks,
+		  const struct process *process)
+{
+	recorder_init_markers(recorder, steps, stacks, process);
 	return spool_open(&recorder->spool);
 }
 

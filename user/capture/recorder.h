@@ -37,6 +37,10 @@ struct recorder {
 /* `recorder` must be zeroed. Reports a failure. */
 int recorder_init(struct recorder *recorder, struct steps *steps, struct stack_reader *stacks,
 		  const struct process *process);
+
+/* The same with no spool, so `operators_since_ns` must stay as it is. */
+void recorder_init_markers(struct recorder *recorder, struct steps *steps,
+			   struct stack_reader *stacks, const struct process *process);
 void recorder_deinit(struct recorder *recorder);
 
 void recorder_set_operators(struct recorder *recorder, const struct sites *sites,

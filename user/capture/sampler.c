@@ -20,7 +20,6 @@ static int add_event(struct sampler *sampler, uint32_t tid, int program,
 {
 	attributes.size = sizeof(attributes);
 	attributes.disabled = true;
-	attributes.inherit = attributes.inherit_thread = true; /* but not forked children */
 
 	cleanup_fd int event =
 		(int)syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
@@ -38,8 +37,12 @@ static int add_events(struct sampler *sampler, const struct process *process, in
 	int error = 0;
 
 	process_list_threads(process, &threads);
-	for (size_t i = 0; i < count * threads.count && !error; i++)
-		error = add_event(sampler, threads.items[i / count].tid, program, kinds[i % count]);
+	for (size_t i = 0; i < count * threads.count && !error; i++) {
+		struct perf_event_attr kind = kinds[i % count];
+
+		kind.inherit = kind.inherit_thread = true; /* but not forked children */
+		error = add_event(sampler, threads.items[i / count].tid, program, kind);
+	}
 	vec_free(&threads);
 	if (error)
 		sampler_close(sampler);
@@ -62,6 +65,14 @@ int sampler_open(struct sampler *sampler, const struct process *process, int pro
 	};
 
 	return add_events(sampler, process, program, KINDS, with_stacks ? ARRAY_SIZE(KINDS) : 1);
+}
+
+int sampler_open_thread(struct sampler *sampler, uint32_t tid, int program, uint64_t period_ns)
+{
+	return add_event(sampler, tid, program,
+			 (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE,
+						  .config = PERF_COUNT_SW_TASK_CLOCK,
+						  .sample_period = period_ns});
 }
 
 int sampler_watch(struct sampler *sampler, const struct process *process, int program,

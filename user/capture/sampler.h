@@ -21,6 +21,9 @@ int sampler_open(struct sampler *sampler, const struct process *process, int pro
  */
 int sampler_watch(struct sampler *sampler, const struct process *process, int program,
 		  uint64_t address, bool with_reads);
+
+/* Of that thread alone, at another period. */
+int sampler_open_thread(struct sampler *sampler, uint32_t tid, int program, uint64_t period_ns);
 void sampler_close(struct sampler *sampler);
 
 void sampler_run(struct sampler *sampler, bool running);

@@ -1,8 +1,8 @@
 #include "capture/stack_reader.h"
 
 /* Far beyond real programs; they bound what a hostile one can make us keep. */
-#define MAX_CODES 100000
 #define MAX_CALLS 1000000
+#define CODE_BYTES_PER_CALL 256
 
 #define MODULE_FILE "nn/modules/module.py"
 #define MODULE_CALL "_wrapped_call_impl"
@@ -15,6 +15,14 @@ void stack_reader_deinit(struct stack_reader *reader)
 	map_free(&reader->code_index);
 	classes_free(&reader->classes);
 	stack_table_free(&reader->table);
+}
+
+bool stack_reader_is_full(const struct stack_reader *reader)
+{
+	size_t most = reader->max_calls ? reader->max_calls : MAX_CALLS;
+
+	return reader->table.calls.list.count >= most ||
+	       reader->code_bytes >= most * CODE_BYTES_PER_CALL;
 }
 
 static uint32_t add_placeholder(struct stack_table *table, const char *name)
@@ -45,7 +53,7 @@ static const struct known_code *code_of(struct stack_reader *reader,
 
 	if (index)
 		return &reader->codes.items[*index];
-	if (reader->codes.count == MAX_CODES || read_code(reader, frame, &known.code))
+	if (stack_reader_is_full(reader) || read_code(reader, frame, &known.code))
 		return NULL;
 
 	struct python_function function = {
@@ -59,6 +67,8 @@ static const struct known_code *code_of(struct stack_reader *reader,
 		ends_with(known.code.name, MODULE_CALL) && ends_with(known.code.file, MODULE_FILE);
 	if (known.calls_module)
 		reader->module_call = frame->code;
+	reader->code_bytes += sizeof(known) + known.code.lines_size + strlen(known.code.name) +
+			      strlen(known.code.file);
 	*map_at(&reader->code_index, key) = reader->codes.count;
 	vec_push(&reader->codes, known);
 	return vec_last(&reader->codes);
@@ -122,7 +132,7 @@ uint32_t stack_reader_read(struct stack_reader *reader, const struct rec_stack *
 	struct python_call root = {0};
 	uint32_t call = 0;
 
-	if (reader->table.calls.list.count >= MAX_CALLS) {
+	if (stack_reader_is_full(reader)) {
 		*failed = true;
 		return 0;
 	}

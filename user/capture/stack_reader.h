@@ -16,6 +16,8 @@ struct known_code {
 struct stack_reader {
 	struct python python;
 	const struct process *worker; /* whose stacks are being read, if not the trainer's */
+	size_t max_calls;	      /* 0 for a capture's limit */
+	size_t code_bytes;
 	struct stack_table table;
 	uint64_t module_call; /* the code of nn.Module's __call__, once met */
 
@@ -31,6 +33,8 @@ struct stack_reader {
 };
 
 void stack_reader_deinit(struct stack_reader *reader);
+
+bool stack_reader_is_full(const struct stack_reader *reader);
 
 /* Returns the innermost call, and sets *failed if something could not be read or kept. */
 uint32_t stack_reader_read(struct stack_reader *reader, const struct rec_stack *record,

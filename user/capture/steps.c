@@ -27,6 +27,7 @@ struct steps {
 	bool frozen;
 	struct moment start; /* time 0 for none */
 	struct step_rule rule;
+	struct step_totals totals;
 };
 
 static const struct {
@@ -172,8 +173,27 @@ void steps_replay(struct steps *steps)
 	} while (steps->context.misjudged);
 }
 
+static void add_to_totals(struct steps *steps, const struct marker_event *event)
+{
+	if (!event->is_end || !event->begin_ns || event->tid != steps->rule.tid ||
+	    (event->inside & event->kind))
+		return;
+	if (event->kind == MARKER_BATCH)
+		steps->totals.data_ns += event->at.time_ns - event->begin_ns;
+	if (event->kind == MARKER_BACKWARD)
+		steps->totals.backward_ns += event->at.time_ns - event->begin_ns;
+}
+
+struct step_totals steps_totals(const struct steps *steps)
+{
+	return steps->totals;
+}
+
 void steps_feed(struct steps *steps, const struct marker_event *event)
 {
+	add_to_totals(steps, event);
+	if (steps->choice.is_live)
+		steps->history.count = 0;
 	if (steps->history.count == MAX_HISTORY) {
 		steps_freeze(steps);
 		steps->history.count = 0;

@@ -17,6 +17,7 @@ struct step_choice {
 	enum step_mode mode;
 	const char *name; /* of the label, where a final '*' matches any ending, or the function */
 	unsigned phases;  /* a bit for each that counts; 0: training, or all if there is none */
+	bool is_live;	  /* a better rule takes over at any time, and nothing is told again */
 };
 
 /* One bit each, so that a set of them says what a marker lies inside. */
@@ -78,6 +79,13 @@ bool steps_settled(const struct steps *steps);
 
 /* Keeps the present rule for good, if there is one. */
 void steps_freeze(struct steps *steps);
+
+/* The loop's thread has spent so long in all. */
+struct step_totals {
+	uint64_t data_ns, backward_ns;
+};
+
+struct step_totals steps_totals(const struct steps *steps);
 
 /* NULL while there is none. Valid until the steps are destroyed. */
 const char *steps_rule(const struct steps *steps);

@@ -17,6 +17,10 @@
 /* Past the end of a time window, so that a hit which was being written has reached the ring. */
 #define RING_SETTLE_NS (20 * NS_PER_MS)
 
+/* A window with a set beginning has its probes asked for, and is opened, so long ahead of it. */
+#define START_LEAD_NS (750 * NS_PER_MS)
+#define START_OPENING_NS (50 * NS_PER_MS)
+
 #define HOLD_FOR_BASELINE_NS (2 * NS_PER_S)
 #define BASELINE_STEPS 3
 #define HOLD_FOR_RULE_NS (10 * NS_PER_S)
@@ -309,6 +313,22 @@ static bool awaits_phase(const struct windows *windows)
 	       (!windows->last.time_ns || windows->role.is_aside);
 }
 
+static void open_timed(struct windows *windows, struct moment now)
+{
+	uint64_t start_ns = windows->options.start_ns;
+
+	if (now.time_ns + START_OPENING_NS < start_ns)
+		return;
+
+	struct recording *recording = open_window(
+		windows, (struct moment){max_u64(start_ns, now.time_ns), now.spool_offset});
+
+	if (start_ns && now.time_ns > start_ns + START_OPENING_NS)
+		vec_push(&recording->warnings,
+			 xasprintf("the window began %" PRIu64 " ms after --start-at",
+				   (now.time_ns - start_ns) / NS_PER_MS));
+}
+
 void windows_tick(struct windows *windows, struct moment now)
 {
 	if (windows->done || windows->origin_ns == NEVER)
@@ -318,7 +338,7 @@ void windows_tick(struct windows *windows, struct moment now)
 	} else if (!windows->open) {
 		if (windows->probes->complete_since_ns <= now.time_ns && !awaits_phase(windows) &&
 		    (!windows->gate || windows->gate->below_cycle))
-			open_window(windows, now);
+			open_timed(windows, now);
 	} else {
 		uint64_t end_ns = (*vec_last(&windows->queue))->end.time_ns;
 
@@ -362,7 +382,8 @@ bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint
 	if (windows->done || windows->stalled)
 		return false;
 	if (windows->open || is_timed(windows))
-		return windows->open || !awaits_phase(windows);
+		return windows->open || (!awaits_phase(windows) &&
+					 now_ns + START_LEAD_NS >= windows->options.start_ns);
 	if (windows->queue.count >= MAX_QUEUED || probes_are_wasted(windows, now_ns, hits))
 		return false;
 	if (windows->begun >= windows->first_active)

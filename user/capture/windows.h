@@ -15,6 +15,7 @@
 struct window_options {
 	struct schedule schedule;
 	uint64_t duration_ns; /* if not 0, one window of this length replaces the schedule */
+	uint64_t start_ns;    /* if not 0, when that window should begin */
 	uint64_t step_timeout_ns;
 	uint64_t step_limit, epoch_limit; /* if not 0, it all ends after so many */
 	bool evaluates;	 /* the counted phase is not training, and a window ends with its pass */

@@ -69,7 +69,7 @@ static bool is_in_section(int id, enum section section)
 		return id <= OPT_SKIP_FIRST_WAIT;
 	if (section == SECTION_LOG_TRACE)
 		return id >= OPT_SORT_BY && id <= OPT_HEADER;
-	return section == SECTION_TOP && id != OPT_CONFIG && id != OPT_FORMAT && id != OPT_HELP;
+	return section == SECTION_TOP && id != OPT_CONFIG && (id < OPT_HELP || id >= OPT_COUNT);
 }
 
 static char *respell(const char *text, char from, char to)

@@ -4,16 +4,26 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/traces.h"
-#include "output/perfetto.h"
+#include "cli/result.h"
 #include "output/rewrite.h"
+#include "output/traces.h"
 #include "timeline/file/trace_file.h"
 
-static int write_perfetto(int trace, const char *path, FILE *out)
+static enum format format_of(const struct options *options)
+{
+	enum format format = 0;
+
+	while (!options->formats[format])
+		format++;
+	return format;
+}
+
+static int write_other(enum format format, int trace, const char *path, FILE *out)
 {
 	cleanup_fd int first = io_open_scratch(), second = first < 0 ? first : io_open_scratch();
 
-	return second < 0 ? second : perfetto_convert(trace, path, out, (int[]){first, second});
+	return second < 0 ? second
+			  : render_from_chrome(format, trace, path, out, (int[]){first, second});
 }
 
 static int write_events(FILE *out, void *context)
@@ -25,8 +35,9 @@ static int write_events(FILE *out, void *context)
 	if (trace < 0)
 		return trace;
 
-	int status = options->formats[FORMAT_CHROME] ? rewrite_trace(trace, path, out)
-						     : write_perfetto(trace, path, out);
+	int status = options->formats[FORMAT_CHROME]
+			     ? rewrite_trace(trace, path, out)
+			     : write_other(format_of(options), trace, path, out);
 
 	if (status == TRACE_IS_CUT)
 		log_warning("%s: " CUT_TRACE_WARNING, path);
@@ -39,13 +50,11 @@ static int convert(const struct render_file *file, void *context)
 	struct render_options rendering = {.table = options->table};
 	cleanup(traces_deinit) struct traces traces = {0};
 
-	if (options->formats[FORMAT_CHROME] || options->formats[FORMAT_PERFETTO])
+	if (options->formats[FORMAT_CHROME] || format_is_from_chrome(format_of(options)))
 		return render_into(&(struct render_file){file->path, file->fd,
 							 options->formats[FORMAT_CHROME]},
 				   ends_with(file->path, ".gz"), write_events, context);
-	for (int format = 0; format < FORMAT_COUNT; format++)
-		rendering.files[format] =
-			options->formats[format] ? *file : (struct render_file){0};
+	rendering.files[format_of(options)] = *file;
 	return traces_add(&traces, options->paths.items[0], &rendering, true);
 }
 
@@ -56,5 +65,5 @@ int command_convert(struct options *options)
 				 "%s is a directory; convert takes one trace, and merge makes one "
 				 "of several",
 				 options->paths.items[0]);
-	return traces_write_result(options, convert, options);
+	return result_write(options, convert, options);
 }

@@ -3,8 +3,9 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/traces.h"
+#include "cli/result.h"
 #include "output/report_data.h"
+#include "output/traces.h"
 
 struct comparing {
 	const struct options *options;
@@ -48,5 +49,5 @@ static int compare(const struct render_file *file, void *context)
 
 int command_diff(struct options *options)
 {
-	return traces_write_result(options, compare, options);
+	return result_write(options, compare, options);
 }

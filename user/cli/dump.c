@@ -126,7 +126,7 @@ int command_dump(struct options *options)
 
 	for (size_t i = 0; i < options->pids.count && !error; i++)
 		error = targets_add(&targets, options->pids.items[i]);
-	if (error || targets_choose(&targets, options))
+	if (error || targets_check_starts(options) || targets_choose(&targets, options))
 		return EXIT_FAILURE;
 
 	cleanup_free struct snapshot *snapshots = xcalloc(targets.list.count, sizeof(*snapshots));

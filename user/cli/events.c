@@ -3,9 +3,20 @@
 #include <errno.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #include "base/log.h"
+
+void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
 
 int events_open(struct events *events, bool may_suspend)
 {
@@ -14,7 +25,7 @@ int events_open(struct events *events, bool may_suspend)
 	struct sigaction hangup;
 	sigset_t mask;
 
-	*events = (struct events){0};
+	*events = EVENTS_CLOSED;
 	sigemptyset(&mask);
 	for (size_t i = 0; i < ARRAY_SIZE(HANDLED); i++)
 		sigaddset(&mask, HANDLED[i]);
@@ -50,7 +61,8 @@ void events_restore_signals(const struct events *events)
 void events_wait(struct events *events, int timeout_ms)
 {
 	struct pollfd sources[] = {{.fd = events->signals, .events = POLLIN},
-				   {.fd = events->wake, .events = POLLIN}};
+				   {.fd = events->wake, .events = POLLIN},
+				   {.fd = events->others, .events = POLLIN}};
 	struct signalfd_siginfo info;
 	eventfd_t count;
 

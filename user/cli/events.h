@@ -6,11 +6,17 @@
 
 struct events {
 	int signals;
-	int wake; /* an eventfd */
+	int wake;   /* an eventfd */
+	int others; /* the owner may set it: one more descriptor to wait for */
 	sigset_t original_mask;
 	unsigned interrupts;	 /* SIGINT, SIGTERM, SIGHUP or SIGQUIT so far */
 	bool interrupted_by_key; /* so a launched command has had the signal too */
 };
+
+#define EVENTS_CLOSED ((struct events){.signals = -1, .wake = -1, .others = -1})
+
+/* Each target needs some twenty descriptors. */
+void raise_descriptor_limit(void);
 
 /*
  * Call it before any thread starts. `may_suspend`: Ctrl-Z would stop the trainer along with us;

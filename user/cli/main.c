@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <sys/prctl.h>
 
 #include "base/log.h"
 #include "base/version.h"
@@ -18,14 +19,14 @@ static void fill_standard_descriptors(void)
 static int run(enum command command, int argc, char **argv)
 {
 	static int (*const COMMANDS[COMMAND_COUNT])(struct options *) = {
-		command_record, command_doctor, command_dump,	command_report,
-		command_diff,	command_merge,	command_convert};
+		command_record, command_doctor, command_dump, command_ps,    command_top,
+		command_serve,	command_report, command_diff, command_merge, command_convert};
 	cleanup(options_deinit) struct options options;
 
 	if (options_parse(&options, command, argc, argv))
 		return EXIT_USAGE;
 	if (options.help)
-		return command_help();
+		return command_help(command);
 	log_set_level(options.verbose ? LOG_DEBUG : options.quiet ? LOG_NOTICE : LOG_INFO);
 	return COMMANDS[command](&options);
 }
@@ -35,10 +36,11 @@ int main(int argc, char **argv)
 	const char *first = argc > 1 ? argv[1] : "-";
 
 	fill_standard_descriptors();
+	prctl(PR_SET_NAME, "profbpf"); /* by which the scheduler's probes know our threads */
 	if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0)
 		return puts("profbpf " PROFBPF_VERSION) < 0;
 	if (strcmp(first, "help") == 0)
-		return command_help();
+		return command_help(COMMAND_RECORD);
 	for (int command = 0; command < COMMAND_COUNT; command++) {
 		if (strcmp(first, COMMAND_NAMES[command]) == 0)
 			return run(command, argc - 2, argv + 2);
@@ -47,6 +49,6 @@ int main(int argc, char **argv)
 		return run(COMMAND_RECORD, argc - 1, argv + 1);
 	return log_error(EXIT_USAGE,
 			 "unknown command '%s'; use --pid PID, record, report, diff, merge, "
-			 "convert, dump or doctor, or see --help",
+			 "convert, dump, ps, top, serve or doctor, or see --help",
 			 first);
 }

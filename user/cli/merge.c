@@ -3,8 +3,9 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/traces.h"
+#include "cli/result.h"
 #include "output/rewrite.h"
+#include "output/traces.h"
 
 typedef VEC(struct merged_rank) merged_ranks;
 
@@ -73,5 +74,5 @@ static int merge(const struct render_file *file, void *context)
 
 int command_merge(struct options *options)
 {
-	return traces_write_result(options, merge, options);
+	return result_write(options, merge, options);
 }

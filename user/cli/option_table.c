@@ -8,9 +8,14 @@
 
 #define FOR(command) (1U << COMMAND_##command)
 #define FOR_ALL (~0U)
+#define FOR_NODE (FOR(PS) | FOR(TOP) | FOR(SERVE))
+#define OF_SERVE(option)                                                                           \
+	{                                                                                          \
+		option, TAKES_TEXT, .also = FOR(SERVE)                                             \
+	}
 
-const char *const COMMAND_NAMES[COMMAND_COUNT] = {"record", "doctor", "dump",	"report",
-						  "diff",   "merge",  "convert"};
+const char *const COMMAND_NAMES[COMMAND_COUNT] = {"record", "doctor", "dump", "ps",    "top",
+						  "serve",  "report", "diff", "merge", "convert"};
 
 const struct option_spec OPTION_SPECS[OPT_COUNT] = {
 	[OPT_WAIT] = {.name = "wait", .type = TAKES_NUMBER},
@@ -24,27 +29,29 @@ const struct option_spec OPTION_SPECS[OPT_COUNT] = {
 	[OPT_PID] = {.name = "pid",
 		     .type = TAKES_LIST,
 		     .letter = 'p',
-		     .also = FOR(DOCTOR) | FOR(DUMP)},
+		     .also = FOR(DOCTOR) | FOR(DUMP) | FOR_NODE},
 	[OPT_RANKS] = {.name = "ranks", .type = TAKES_LIST, .also = FOR(DUMP)},
 	[OPT_CONFIG] = {.name = "config", .type = TAKES_TEXT},
-	[OPT_DURATION] = {.name = "duration", .type = TAKES_TIME},
+	[OPT_DURATION] = {.name = "duration", .type = TAKES_TIME, .also = FOR_NODE},
+	[OPT_START_AT] = {.name = "start-at", .type = TAKES_TIME},
 	[OPT_STEP] = {.name = "step", .type = TAKES_TEXT},
 	[OPT_PHASE] = {.name = "phase", .type = TAKES_TEXT},
 	[OPT_STEP_TIMEOUT] = {.name = "step-timeout", .type = TAKES_TIME},
-	[OPT_ACTIVITIES] = {.name = "activities", .type = TAKES_LIST},
-	[OPT_RECORD_SHAPES] = {.name = "record-shapes"},
-	[OPT_WITH_FLOPS] = {.name = "with-flops", .also = FOR(REPORT)},
-	[OPT_PROFILE_MEMORY] = {.name = "profile-memory"},
-	[OPT_WITH_STACK] = {.name = "with-stack"},
-	[OPT_WITH_MODULES] = {.name = "with-modules"},
-	[OPT_ALL] = {.name = "all"},
-	[OPT_WITHOUT_WORKERS] = {.name = "without-workers"},
-	[OPT_INJECT] = {.name = "inject", .type = TAKES_TEXT},
+	[OPT_ACTIVITIES] = {.name = "activities", .type = TAKES_LIST, .also = FOR(SERVE)},
+	[OPT_RECORD_SHAPES] = {.name = "record-shapes", .also = FOR(SERVE)},
+	[OPT_WITH_FLOPS] = {.name = "with-flops", .also = FOR(REPORT) | FOR(SERVE)},
+	[OPT_PROFILE_MEMORY] = {.name = "profile-memory", .also = FOR(SERVE)},
+	[OPT_WITH_STACK] = {.name = "with-stack", .also = FOR(SERVE)},
+	[OPT_WITH_MODULES] = {.name = "with-modules", .also = FOR(SERVE)},
+	[OPT_ALL] = {.name = "all", .also = FOR(SERVE)},
+	[OPT_WITHOUT_WORKERS] = {.name = "without-workers", .also = FOR(SERVE)},
+	[OPT_INJECT] = {.name = "inject", .type = TAKES_TEXT, .also = FOR(SERVE)},
 	[OPT_TO] = {.name = "to", .type = TAKES_LIST, .also = FOR(CONVERT)},
 	[OPT_OUTPUT_DIR] = {.name = "output-dir",
 			    .type = TAKES_TEXT,
 			    .letter = 'o',
-			    .also = FOR(REPORT) | FOR(DIFF) | FOR(MERGE) | FOR(CONVERT)},
+			    .also = FOR(REPORT) | FOR(DIFF) | FOR(MERGE) | FOR(CONVERT) |
+				    FOR(SERVE)},
 	[OPT_JSON_TRACE_PATH] = {.name = "json-trace-path", .type = TAKES_TEXT},
 	[OPT_NAME] = {.name = "name", .type = TAKES_TEXT},
 	[OPT_WORKER_NAME] = {.name = "worker-name", .type = TAKES_TEXT},
@@ -69,11 +76,28 @@ const struct option_spec OPTION_SPECS[OPT_COUNT] = {
 			      .also = FOR(REPORT)},
 	[OPT_TIME_UNIT] = {.name = "time-unit", .type = TAKES_TEXT, .also = FOR(REPORT)},
 	[OPT_HEADER] = {.name = "header", .type = TAKES_TEXT, .also = FOR(REPORT)},
-	[OPT_FORMAT] = {.name = "format", .type = TAKES_TEXT, .also = FOR(REPORT) | FOR(DIFF)},
 	[OPT_QUIET] = {.name = "quiet", .letter = 'q', .also = FOR_ALL},
-	[OPT_UPROBES] = {.name = "uprobes", .type = TAKES_TEXT, .also = FOR(DOCTOR)},
+	[OPT_UPROBES] = {.name = "uprobes", .type = TAKES_TEXT, .also = FOR(DOCTOR) | FOR_NODE},
 	[OPT_VERBOSE] = {.name = "verbose", .letter = 'v', .also = FOR_ALL},
 	[OPT_HELP] = {.name = "help", .letter = 'h', .also = FOR_ALL},
+	[OPT_FORMAT] = {.name = "format",
+			.type = TAKES_TEXT,
+			.also = FOR(REPORT) | FOR(DIFF) | FOR(PS)},
+	[OPT_LISTEN] = OF_SERVE("listen"),
+	[OPT_CAPTURE_LISTEN] = OF_SERVE("capture-listen"),
+	[OPT_TOKEN_FILE] = OF_SERVE("token-file"),
+	[OPT_CAPTURE_ALLOW] = OF_SERVE("capture-allow"),
+	[OPT_EXCLUDE_USER] = OF_SERVE("exclude-user"),
+	[OPT_EXCLUDE_CGROUP] = OF_SERVE("exclude-cgroup"),
+	[OPT_BUDGET] = OF_SERVE("budget"),
+	[OPT_SAMPLE_PERIOD] = OF_SERVE("sample-period"),
+	[OPT_DUMP_AFTER] = OF_SERVE("dump-after"),
+	[OPT_STACK_RATE] = OF_SERVE("stack-rate"),
+	[OPT_MAX_SIZE] = OF_SERVE("max-size"),
+	[OPT_MAX_AGE] = OF_SERVE("max-age"),
+	[OPT_MAX_DURATION] = OF_SERVE("max-duration"),
+	[OPT_MAX_CAPTURES] = OF_SERVE("max-captures"),
+	[OPT_UPLOAD] = OF_SERVE("upload"),
 };
 
 int option_find(char *word, enum command command)
@@ -88,7 +112,7 @@ int option_find(char *word, enum command command)
 	for (int id = 0; id < OPT_COUNT; id++) {
 		const struct option_spec *spec = &OPTION_SPECS[id];
 
-		if (command == COMMAND_RECORD ? id == OPT_FORMAT : !(spec->also & 1U << command))
+		if (command == COMMAND_RECORD ? id >= OPT_FORMAT : !(spec->also & 1U << command))
 			continue;
 		if (word[1] == '-' ? strcmp(word + 2, spec->name) == 0
 				   : word[1] && word[1] == spec->letter && !word[2])

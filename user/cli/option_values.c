@@ -4,11 +4,14 @@
 #include <errno.h>
 
 #include "base/log.h"
+#include "base/times.h"
 #include "cli/file_names.h"
 #include "cli/values.h"
 
 /* Leaves room for the rest of a trace's name within NAME_MAX. */
 #define MAX_WORKER_NAME 200
+
+#define MAX_START_NS (86400 * NS_PER_S)
 
 /* In the order of their enums. */
 static const char *const SORT_KEYS[] = {"self_cpu_time_total",
@@ -26,8 +29,8 @@ static const char *const SORT_KEYS[] = {"self_cpu_time_total",
 					"self_device_memory_usage",
 					NULL};
 static const char *const ACTIVITIES[] = {"cpu", "cuda", NULL};
-static const char *const FORMATS[] = {"chrome",	  "folded", "pprof", "flamegraph",
-				      "perfetto", "html",   "none",  NULL};
+static const char *const FORMATS[] = {"chrome", "folded", "pprof", "flamegraph", "perfetto",
+				      "html",	"xspace", "none",  NULL};
 static const char *const REPORT_FORMATS[] = {"text", "json", "csv", "html", NULL};
 static const char *const TIME_UNITS[] = {"auto", "us", "ms", "s", NULL};
 static const char *const INJECT_MODES[] = {"auto", "never", "always", NULL};
@@ -42,10 +45,13 @@ static int add_pids(struct options *options, const char *text)
 
 	for (char *rest = copy, *item; (item = strsep(&rest, ","));) {
 		bool known = false;
-		long pid;
+		long pid, ticks = 0;
 
-		if (value_integer("pid", item, 1, INT32_MAX, &pid))
+		if (value_integer("pid", strsep(&item, "@"), 1, INT32_MAX, &pid) ||
+		    (item && value_integer("pid's start", item, 0, INT64_MAX, &ticks)))
 			return -EINVAL;
+		if (item)
+			vec_push(&options->starts, (struct dated_pid){(pid_t)pid, (uint64_t)ticks});
 		vec_for_each (other, &options->pids)
 			known |= *other == pid;
 		if (!known)
@@ -164,6 +170,21 @@ static int set_phase(struct capture_options *capture, const char *text)
 	return 0;
 }
 
+static int set_start(struct window_options *windows, const char *text)
+{
+	uint64_t wall_ns, now_ns = clock_wall_ns();
+
+	if (!time_parse_instant(text, &wall_ns) ||
+	    max_u64(wall_ns, now_ns) - min_u64(wall_ns, now_ns) > MAX_START_NS)
+		return log_error(-EINVAL,
+				 "--start-at takes seconds since 1970, as from 'date +%%s', within "
+				 "a day of now; not '%s'",
+				 text);
+	wall_ns += clock_now_ns();
+	windows->start_ns = wall_ns > now_ns ? wall_ns - now_ns : 1;
+	return 0;
+}
+
 static int set_worker_name(struct options *options, const char *text)
 {
 	options->worker_name = text;
@@ -212,6 +233,8 @@ int option_set_value(struct options *options, enum option_id id, const char *tex
 		break;
 	case OPT_DURATION:
 		return value_duration(name, text, &windows->duration_ns);
+	case OPT_START_AT:
+		return set_start(windows, text);
 	case OPT_STEP:
 		return set_step(&options->capture.step, text);
 	case OPT_STEP_TIMEOUT:
@@ -258,7 +281,7 @@ int option_set_value(struct options *options, enum option_id id, const char *tex
 		options->capture.method = result = value_word(name, text, UPROBE_METHODS);
 		break;
 	default:
-		break;
+		return id >= OPT_LISTEN ? serve_options_set(&options->serve, id, text) : 0;
 	}
 	return result;
 }

@@ -98,6 +98,8 @@ static int check_record(const struct options *options, const bool *given)
 					 a == OPT_DURATION ? "the schedule" : "the usual path",
 					 OPTION_SPECS[b].name);
 	}
+	if (given[OPT_START_AT] && !given[OPT_DURATION])
+		return log_error(-EINVAL, "--start-at needs --duration");
 	if (given[OPT_BY_EPOCH] && !given[OPT_PROFILE_ITERS])
 		return log_error(-EINVAL, "--by-epoch needs --profile-iters N, for N epochs");
 	if ((given[OPT_BY_EPOCH] || options->capture.windows.evaluates) &&
@@ -128,6 +130,7 @@ static int check_other(const struct options *options, enum command command, cons
 {
 	static const char *const USAGES[COMMAND_COUNT] = {
 		[COMMAND_DUMP] = "--pid PID",
+		[COMMAND_PS] = "[--format text|json]",
 		[COMMAND_REPORT] = "TRACE... [--format text|json|csv|html]",
 		[COMMAND_DIFF] = "BEFORE AFTER [--format text|json]",
 		[COMMAND_MERGE] = "TRACE... -o FILE",
@@ -141,6 +144,8 @@ static int check_other(const struct options *options, enum command command, cons
 	const bool is_sound[COMMAND_COUNT] = {
 		[COMMAND_DOCTOR] = true,
 		[COMMAND_DUMP] = options->pids.count,
+		[COMMAND_PS] = options->report_format <= REPORT_JSON,
+		[COMMAND_TOP] = true,
 		[COMMAND_REPORT] = count,
 		[COMMAND_DIFF] = count == 2 && options->report_format <= REPORT_JSON,
 		[COMMAND_MERGE] = count && options->output_file,
@@ -195,6 +200,25 @@ static void limit_windows(struct window_options *windows, const bool *given)
 	windows->step_limit = 0;
 }
 
+/* What it shares with record applies to the captures that nobody asks for. */
+static int finish_serve(struct options *options, const bool *given)
+{
+	struct service_options *service = &options->serve.service;
+	uint64_t duration_ns = given[OPT_DURATION]
+				       ? options->capture.windows.duration_ns
+				       : min_u64(NS_PER_S, service->orders.max_duration_ns);
+
+	if (given[OPT_OUTPUT_DIR])
+		service->store.path = options->output_dir;
+	service->sampling.budget.duration_ns = duration_ns;
+	service->orders.is_public = options->pids.count;
+	service->orders.plan = (struct errand_plan){
+		.duration_ns = duration_ns,
+		.content = options->capture.content,
+		.inject = given[OPT_INJECT] ? options->capture.inject : INJECT_NEVER};
+	return serve_options_check(&options->serve);
+}
+
 int options_parse(struct options *options, enum command command, int argc, char **argv)
 {
 	bool given[OPT_COUNT] = {0};
@@ -209,6 +233,7 @@ int options_parse(struct options *options, enum command command, int argc, char 
 			  .max_shapes_width = 80,
 			  .source_width = 75},
 	};
+	serve_options_init(&options->serve);
 	for (int at = 0, used; at < argc; at += used) {
 		if (strcmp(argv[at], "--") == 0 && command == COMMAND_RECORD) {
 			options->command = argv[at + 1] ? argv + at + 1 : NULL;
@@ -247,6 +272,8 @@ int options_parse(struct options *options, enum command command, int argc, char 
 		options->table.row_limit = DIFF_ROWS;
 	if (options->help)
 		return 0;
+	if (command == COMMAND_SERVE)
+		return finish_serve(options, given);
 	return command == COMMAND_RECORD ? check_record(options, given)
 					 : check_other(options, command, given);
 }
@@ -254,6 +281,8 @@ int options_parse(struct options *options, enum command command, int argc, char 
 void options_deinit(struct options *options)
 {
 	vec_free(&options->pids);
+	vec_free(&options->starts);
+	serve_options_deinit(&options->serve);
 	vec_free(&options->ranks);
 	vec_free(&options->paths);
 	config_free(&options->config);

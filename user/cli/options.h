@@ -3,6 +3,7 @@
 
 #include "capture/capture.h"
 #include "cli/config.h"
+#include "cli/serve_options.h"
 #include "output/render.h"
 
 #define EXIT_USAGE 2
@@ -16,8 +17,9 @@ enum report_format {
 
 struct options {
 	pid_list pids;
-	VEC(long) ranks; /* none: all */
-	char **command;	 /* or NULL; points into argv, like the strings below */
+	VEC(struct dated_pid) starts; /* of those that were given as PID@TICKS */
+	VEC(long) ranks;	      /* none: all */
+	char **command;		      /* or NULL; points into argv, like the strings below */
 	struct capture_options capture;
 
 	const char *output_dir, *json_trace_path, *worker_name, *name_template;
@@ -30,6 +32,8 @@ struct options {
 	VEC(const char *) paths; /* of the commands that read traces */
 	const char *output_file; /* their -o, or NULL */
 	enum report_format report_format;
+
+	struct serve_options serve;
 
 	const char *config_path;
 	struct config config; /* the strings above may point into it too */

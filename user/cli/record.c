@@ -1,6 +1,5 @@
 /* `profbpf record`: checks all that can be checked, then drives every capture from one loop. */
 #include <errno.h>
-#include <sys/resource.h>
 
 #include "analysis/ranks.h"
 #include "base/console.h"
@@ -9,8 +8,8 @@
 #include "cli/commands.h"
 #include "cli/launch.h"
 #include "cli/targets.h"
-#include "cli/traces.h"
 #include "output/screen.h"
+#include "output/traces.h"
 
 #define RUN_SEARCH_INTERVAL_MS 100
 
@@ -44,13 +43,13 @@ static int prepare(struct session *session)
 		if (error)
 			return process_report(*pid, error);
 	}
-	if (kernel_require_root() || kernel_require_btf() || kernel_require_uprobes())
+	if (kernel_prepare(&options->capture.method))
 		return -EOPNOTSUPP;
 	vec_for_each (pid, &options->pids) {
 		if (targets_add(&session->targets, *pid))
 			return -ENOENT;
 	}
-	if (kernel_choose_uprobes(&options->capture.method) || user_init_caller(&session->user) ||
+	if (targets_check_starts(options) || user_init_caller(&session->user) ||
 	    (!options->wandb && destination_open(&session->destination, options, &session->user)) ||
 	    spool_check_room() || events_open(&session->events, options->command))
 		return -EINVAL;
@@ -95,17 +94,6 @@ static int find_runs(struct session *session)
 			 "pid %d has no W&B run: it has not called wandb.init(), or the run has "
 			 "finished; use -o DIR in place of --wandb",
 			 lacking->job.pid);
-}
-
-/* Each target needs some twenty descriptors. A launched command keeps the limit it was given. */
-static void raise_descriptor_limit(void)
-{
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
 }
 
 static void finish_saving(struct target *target, int error)
@@ -242,10 +230,10 @@ int command_record(struct options *options)
 {
 	cleanup(session_deinit) struct session session = {
 		.options = options,
-		.events = {.signals = -1, .wake = -1},
+		.events = EVENTS_CLOSED,
 	};
 
-	if (!options->command)
+	if (!options->command) /* a launched command keeps the limit that it was given */
 		raise_descriptor_limit();
 
 	int error = prepare(&session);
@@ -262,8 +250,5 @@ int command_record(struct options *options)
 	launch_wait(&session.launch, &session.events);
 	events_restore_signals(&session.events);
 	console_stop(session.events.interrupts);
-	if (console_output_error() && console_output_error() != -EPIPE) /* as after `| head` */
-		error = log_error(-EIO, "cannot write to standard output: %s",
-				  strerror(-console_output_error()));
-	return error ? EXIT_FAILURE : EXIT_SUCCESS;
+	return console_report_output() || error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,9 +1,10 @@
 /* `profbpf report`: says from saved traces why the steps were slow. */
 #include "analysis/ranks.h"
 #include "cli/commands.h"
-#include "cli/traces.h"
+#include "cli/result.h"
 #include "output/report_data.h"
 #include "output/screen.h"
+#include "output/traces.h"
 
 struct reporting {
 	const struct options *options;
@@ -59,7 +60,7 @@ static int report(const struct render_file *file, void *context)
 int command_report(struct options *options)
 {
 	struct reporting reporting = {.options = options};
-	int status = traces_write_result(options, report, &reporting);
+	int status = result_write(options, report, &reporting);
 
 	traces_deinit(&reporting.traces);
 	return status;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cli/file_names.h"
 #include "output/render.h"
+#include "output/xspace.h"
 
 struct request {
 	const struct recording *recording;
@@ -25,6 +26,7 @@ static const struct {
 	[FORMAT_FLAMEGRAPH] = {".svg", "Flame graph"},
 	[FORMAT_PERFETTO] = {".pftrace", "Perfetto trace"},
 	[FORMAT_HTML] = {".html", "Report"},
+	[FORMAT_XSPACE] = {XSPACE_EXTENSION, "XSpace"},
 };
 
 /* As torch.profiler's step_num when its handler runs. */

@@ -1,6 +1,8 @@
 #include "cli/targets.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
 
 #include "base/log.h"
 #include "target/discovery.h"
@@ -86,6 +88,22 @@ int targets_add(struct targets *targets, pid_t pid)
 		return -EINVAL;
 	log_info("pid %d (%s) has started %zu trainer%s", pid, process.name, count,
 		 count == 1 ? "" : "s");
+	return 0;
+}
+
+int targets_check_starts(const struct options *options)
+{
+	vec_for_each (named, &options->starts) {
+		cleanup_free char *path = xasprintf("/proc/%d/stat", named->pid);
+		struct process_stat stat;
+
+		if (process_read_stat(AT_FDCWD, path, &stat) ||
+		    stat.start_ticks != named->start_ticks)
+			return log_error(
+				-ESRCH,
+				"pid %d is no longer the process that started at tick %" PRIu64,
+				named->pid, named->start_ticks);
+	}
 	return 0;
 }
 

@@ -25,6 +25,9 @@ void targets_deinit(struct targets *targets);
 /* Each of these reports a failure. This one adds the process, or the ranks of a launcher. */
 int targets_add(struct targets *targets, pid_t pid);
 
+/* Once they are added: refuses a pid that was given with a start time, and has another now. */
+int targets_check_starts(const struct options *options);
+
 /* Keeps those that --ranks asks for, and makes cohorts of them. */
 int targets_choose(struct targets *targets, const struct options *options);
 

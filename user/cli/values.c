@@ -1,12 +1,12 @@
 #include "cli/values.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
+#include "base/times.h"
 
-#define LONGEST_DURATION_NS (NS_PER_S * 3600 * 24 * 365)
 #define LONGEST_WORD 64
 
 int value_integer(const char *option, const char *text, long least, long most, long *ret)
@@ -22,30 +22,27 @@ int value_integer(const char *option, const char *text, long least, long most, l
 
 int value_duration(const char *option, const char *text, uint64_t *ns)
 {
-	static const struct {
-		const char *name;
-		uint64_t ns;
-	} UNITS[] = {{"ms", NS_PER_MS},
-		     {"s", NS_PER_S},
-		     {"", NS_PER_S},
-		     {"m", 60 * NS_PER_S},
-		     {"h", 3600 * NS_PER_S}};
-	char *unit;
-	double number = strtod(text, &unit);
-
-	for (size_t i = 0; i < ARRAY_SIZE(UNITS); i++) {
-		double total = number * (double)UNITS[i].ns;
-
-		if (strcmp(unit, UNITS[i].name) == 0 && total >= (double)NS_PER_MS &&
-		    total <= (double)LONGEST_DURATION_NS) {
-			*ns = (uint64_t)total;
-			return 0;
-		}
-	}
+	if (time_parse_duration(text, ns))
+		return 0;
 	return log_error(
 		-EINVAL,
 		"--%s takes a time between 1ms and a year, such as 500ms, 10s or 2m, not '%s'",
 		option, text);
+}
+
+int value_size(const char *option, const char *text, uint64_t *bytes)
+{
+	static const char UNITS[] = "KMGT";
+	char *rest;
+	double number = strtod(text, &rest);
+	const char *unit = *rest ? strchr(UNITS, toupper((unsigned char)*rest)) : NULL;
+
+	if (!unit || !(number > 0 && number < 1e6) ||
+	    (rest[1] && strcasecmp(rest + 1, "B") != 0 && strcasecmp(rest + 1, "iB") != 0))
+		return log_error(-EINVAL, "--%s takes a size such as 500M or 2G, not '%s'", option,
+				 text);
+	*bytes = (uint64_t)(number * (double)(UINT64_C(1) << 10 * (unit - UNITS + 1)));
+	return 0;
 }
 
 int value_word(const char *option, const char *text, const char *const *words)

@@ -6,8 +6,10 @@
 
 int value_integer(const char *option, const char *text, long least, long most, long *ret);
 
-/* "500ms", "10s", "1.5m", "1h"; a bare number is seconds. */
 int value_duration(const char *option, const char *text, uint64_t *ns);
+
+/* "500M", "2G": powers of 1,024. */
+int value_size(const char *option, const char *text, uint64_t *bytes);
 
 /* Returns the index among `words`, which ends in NULL. */
 int value_word(const char *option, const char *text, const char *const *words);

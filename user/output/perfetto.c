@@ -321,10 +321,7 @@ int perfetto_convert(int trace, const char *path, FILE *out, const int scratch[2
 		error = write_events(&converter);
 	}
 	if (status >= 0 && error)
-		status = log_error(error,
-				   "cannot sort the events in %s: %s; set TMPDIR to a directory "
-				   "with more room",
-				   io_scratch_directory(), strerror(-error));
+		status = io_report_scratch(error);
 	sorter_destroy(&converter.sorter);
 	for (int kind = 0; kind < TEXT_COUNT; kind++)
 		names_free(&converter.texts[kind]);

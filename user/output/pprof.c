@@ -1,29 +1,7 @@
-/* profile.proto of google/pprof. Each node of the tree is a location with a function of its own. */
+/* Each node of the tree is a location with a function of its own. */
 #include "base/text.h"
-#include "output/protobuf.h"
+#include "output/pprof_fields.h"
 #include "output/stack_formats.h"
-
-enum {
-	PROFILE_SAMPLE_TYPE = 1,
-	PROFILE_SAMPLE = 2,
-	PROFILE_LOCATION = 4,
-	PROFILE_FUNCTION = 5,
-	PROFILE_STRING = 6,
-	PROFILE_TIME = 9,
-	PROFILE_DURATION = 10,
-	VALUE_TYPE = 1,
-	VALUE_UNIT = 2,
-	SAMPLE_LOCATION = 1,
-	SAMPLE_VALUE = 2,
-	LOCATION_ID = 1,
-	LOCATION_LINE = 4,
-	LINE_FUNCTION = 1,
-	LINE_NUMBER = 2,
-	FUNCTION_ID = 1,
-	FUNCTION_NAME = 2,
-	FUNCTION_FILE = 4,
-	FUNCTION_START_LINE = 5,
-};
 
 static uint32_t add_string(struct names *strings, const char *text)
 {

@@ -12,6 +12,7 @@
 #include "output/sink.h"
 #include "output/stack_formats.h"
 #include "output/step_picture.h"
+#include "output/xspace.h"
 
 /* Browsers hold no longer string than about 512 MB. */
 #define LARGE_JSON_BYTES (400U << 20)
@@ -51,14 +52,6 @@ void rendered_free(struct rendered *rendered)
 	free(rendered->pictures.step);
 	free(rendered->pictures.flame_graph);
 	*rendered = (struct rendered){0};
-}
-
-static int report_scratch(int error)
-{
-	return log_error(
-		error,
-		"cannot sort the recording in %s: %s; set TMPDIR to a directory with more room",
-		io_scratch_directory(), strerror(-error));
 }
 
 int render_into(const struct render_file *file, bool gzip, int (*write)(FILE *out, void *context),
@@ -103,7 +96,7 @@ static int read_spans(struct rendering *rendering, struct chrome *chrome)
 		if (chrome)
 			chrome_add(chrome, &span, work);
 	}
-	return status < 0 ? report_scratch(status) : 0;
+	return status < 0 ? io_report_scratch(status) : 0;
 }
 
 static int read_spans_into_trace(FILE *out, void *context)
@@ -208,20 +201,32 @@ int render_timeline(struct timeline *timeline, const struct render_options *opti
 }
 
 struct second_format {
+	enum format format;
 	const struct render_file *chrome;
 	const int *scratch;
 };
 
-static int write_perfetto(FILE *out, void *context)
+int render_from_chrome(enum format format, int trace, const char *path, FILE *out,
+		       const int scratch[2])
+{
+	return (format == FORMAT_XSPACE ? xspace_convert : perfetto_convert)(trace, path, out,
+									     scratch);
+}
+
+static int write_second(FILE *out, void *context)
 {
 	const struct second_format *from = context;
 
 	lseek(from->chrome->fd, 0, SEEK_SET);
-	return perfetto_convert(from->chrome->fd, from->chrome->path, out, from->scratch);
+	for (int i = 0; i < 2; i++) {
+		if (ftruncate(from->scratch[i], 0) || lseek(from->scratch[i], 0, SEEK_SET))
+			return io_report_scratch(-errno);
+	}
+	return render_from_chrome(from->format, from->chrome->fd, from->chrome->path, out,
+				  from->scratch);
 }
 
-/* Perfetto's format is made from Chrome's, which goes to a scratch file if it is not wanted itself.
- */
+/* Chrome's format goes to a scratch file if it is wanted only for the sake of another. */
 int render_recording(const struct recording *recording, const struct render_options *wanted,
 		     const int scratch[RENDER_SCRATCH_FILES], FILE *text)
 {
@@ -230,18 +235,22 @@ int render_recording(const struct recording *recording, const struct render_opti
 	cleanup_free char *title =
 		xasprintf("pid %d, cycle %" PRIu64, recording->pid, recording->cycle + 1);
 	struct render_options options = *wanted;
-	struct render_file *chrome = &options.files[FORMAT_CHROME],
-			   *perfetto = &options.files[FORMAT_PERFETTO];
+	struct render_file *chrome = &options.files[FORMAT_CHROME];
 	int error = timeline_init(&timeline, recording, scratch[0]);
 
 	if (error)
-		return report_scratch(error);
-	if (perfetto->path && !chrome->path)
-		*chrome = (struct render_file){.path = io_scratch_directory(), .fd = scratch[1]};
+		return io_report_scratch(error);
+	for (enum format format = 0; format < FORMAT_COUNT && !chrome->path; format++) {
+		if (format_is_from_chrome(format) && options.files[format].path)
+			*chrome = (struct render_file){.path = io_scratch_directory(),
+						       .fd = scratch[1]};
+	}
 	error = render_timeline(&timeline, &options, title, &rendered);
-	if (!error && perfetto->path)
-		error = render_into(perfetto, false, write_perfetto,
-				    &(struct second_format){chrome, scratch + 2});
+	for (enum format format = 0; format < FORMAT_COUNT && !error; format++) {
+		if (format_is_from_chrome(format) && options.files[format].path)
+			error = render_into(&options.files[format], false, write_second,
+					    &(struct second_format){format, chrome, scratch + 2});
+	}
 	if (error)
 		return -EIO;
 	vec_for_each (warning, &rendered.report.summary.warnings)

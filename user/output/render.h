@@ -11,8 +11,14 @@ enum format {
 	FORMAT_FLAMEGRAPH,
 	FORMAT_PERFETTO,
 	FORMAT_HTML,
+	FORMAT_XSPACE,
 	FORMAT_COUNT,
 };
+
+static inline bool format_is_from_chrome(enum format format)
+{
+	return format == FORMAT_PERFETTO || format == FORMAT_XSPACE;
+}
 
 struct render_file {
 	const char *path; /* NULL if this format is not wanted */
@@ -39,8 +45,8 @@ struct rendered {
 void rendered_free(struct rendered *rendered);
 
 /*
- * Warnings and failures go to the log. A saved trace gives neither Chrome's format nor Perfetto's
- * this way, as its timeline lacks some of what the file has.
+ * Warnings and failures go to the log. A saved trace gives neither Chrome's format nor those made
+ * from it this way, as its timeline lacks some of what the file has.
  */
 int render_timeline(struct timeline *timeline, const struct render_options *options,
 		    const char *title, struct rendered *ret);
@@ -49,6 +55,10 @@ int render_timeline(struct timeline *timeline, const struct render_options *opti
 
 int render_recording(const struct recording *recording, const struct render_options *wanted,
 		     const int scratch[RENDER_SCRATCH_FILES], FILE *text);
+
+/* Returns as trace_file_read() does. The scratch files must be empty. */
+int render_from_chrome(enum format format, int trace, const char *path, FILE *out,
+		       const int scratch[2]);
 
 /* Runs a writer on the file, and reports a failure of the file's. The writer reports its own. */
 int render_into(const struct render_file *file, bool gzip, int (*write)(FILE *out, void *context),

@@ -4,9 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/openat2.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "base/io.h"
 #include "base/log.h"
@@ -46,15 +44,6 @@ static const char ANNOUNCE[] =
 	"for run in api.runs(f\"{p.entity}/{p.name}\", {\"name\": sys.argv[1]})]; "                \
 	"run.upload_file(*sys.argv[2:])'"
 
-static int open_beneath(int dir, const char *path, int flags)
-{
-	struct open_how how = {.flags = (uint64_t)(flags | O_PATH | O_CLOEXEC),
-			       .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
-	int fd = (int)syscall(SYS_openat2, dir, path, &how, sizeof(how));
-
-	return fd < 0 ? -errno : fd;
-}
-
 static bool is_same_file(int dir, const char *path, int other_dir, const char *other_path)
 {
 	struct stat a, b;
@@ -89,13 +78,13 @@ static char *find_run(const struct process *process)
 static int open_traces(int root, const char *run, const char **ret_name)
 {
 	cleanup_free char *path = xasprintf("%s/files", run);
-	cleanup_fd int files = open_beneath(root, path, O_DIRECTORY);
+	cleanup_fd int files = io_open_beneath(root, path, O_DIRECTORY);
 
 	*ret_name = OUR_DIRECTORY;
 	if (files < 0)
 		return fd_take(&files);
 
-	int theirs = open_beneath(files, THEIR_DIRECTORY, O_DIRECTORY);
+	int theirs = io_open_beneath(files, THEIR_DIRECTORY, O_DIRECTORY);
 
 	if (theirs >= 0) {
 		*ret_name = THEIR_DIRECTORY;
@@ -103,7 +92,7 @@ static int open_traces(int root, const char *run, const char **ret_name)
 	}
 	if (mkdirat(files, OUR_DIRECTORY, 0777) && errno != EEXIST)
 		return -errno;
-	return open_beneath(files, OUR_DIRECTORY, O_DIRECTORY);
+	return io_open_beneath(files, OUR_DIRECTORY, O_DIRECTORY);
 }
 
 /* Its executable would do only for the base of a virtual environment. */

@@ -106,6 +106,17 @@ bool discovery_is_spawned(const struct process *process)
 	return command_has(process, starts_spawned_child);
 }
 
+static bool names_helper(const char *word)
+{
+	return strstr(word, "/_inductor/compile_worker/") ||
+	       strcmp(basename(word), "torch_shm_manager") == 0;
+}
+
+bool discovery_is_helper(const struct process *process)
+{
+	return command_has(process, names_helper);
+}
+
 pid_t discovery_find_trainer(pid_t pid)
 {
 	cleanup(process_close) struct process process;

@@ -24,5 +24,8 @@ bool discovery_is_launcher(const struct process *process);
 /* Whether multiprocessing has started it as a new program: a spawned child, or the fork server. */
 bool discovery_is_spawned(const struct process *process);
 
+/* Whether it is one of the processes in which torch.compile compiles. */
+bool discovery_is_helper(const struct process *process);
+
 /* Appends the other ranks of its job that the same process has started, as the same user. */
 void discovery_find_siblings(const struct process *rank, pid_list *siblings);

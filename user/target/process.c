@@ -183,16 +183,38 @@ int64_t process_clock_offset_ns(const struct process *process)
 	return monotonic_offset_ns(process->dir, "timens_offsets");
 }
 
+int process_read_stat(int dir, const char *path, struct process_stat *ret)
+{
+	cleanup_fd int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+	char text[1024] = "";
+	uint64_t fields[24] = {0};
+
+	*ret = (struct process_stat){0};
+	if (fd < 0 || read(fd, text, sizeof(text) - 1) <= 0)
+		return -ESRCH;
+
+	char *name = strchr(text, '('), *rest = strrchr(text, ')'); /* "pid (name) S parent" */
+
+	if (!name || !rest || strlen(rest) < 4)
+		return -ESRCH;
+	snprintf(ret->name, sizeof(ret->name), "%.*s", (int)(rest - name - 1), name + 1);
+	rest += 3;
+	for (size_t number = 4; number < ARRAY_SIZE(fields); number++)
+		fields[number] = strtoull(rest, &rest, 10);
+	ret->parent = (pid_t)fields[4];
+	ret->flags = fields[9];
+	ret->start_ticks = fields[22];
+	ret->virtual_bytes = fields[23];
+	return 0;
+}
+
 static pid_t parent_of(int proc, const char *pid)
 {
-	cleanup_free char *path = xasprintf("%s/stat", pid), *stat = NULL;
+	cleanup_free char *path = xasprintf("%s/stat", pid);
+	struct process_stat stat;
 
-	if (io_read_file(proc, path, MAX_PROC_FILE, &stat, NULL))
-		return 0;
-
-	const char *after_name = strrchr(stat, ')'); /* "pid (name) S parent" */
-
-	return after_name && strlen(after_name) > 4 ? (pid_t)strtol(after_name + 4, NULL, 10) : 0;
+	process_read_stat(proc, path, &stat);
+	return stat.parent;
 }
 
 /* /proc/PID/task/TID/children would be quicker, but many kernels are built without it. */

@@ -40,10 +40,25 @@ struct thread_name {
 typedef VEC(struct thread_name) thread_names;
 typedef VEC(pid_t) pid_list;
 
+/* Names one process for good, as a pid alone does not. */
+struct dated_pid {
+	pid_t pid;
+	uint64_t start_ticks;
+};
+
 /* -ESRCH if there is no such process. Reports nothing; process_report() does. */
 int process_open(struct process *process, pid_t pid);
 void process_close(struct process *process);
 int process_report(pid_t pid, int error);
+
+/* From /proc/PID/stat. */
+struct process_stat {
+	char name[16];
+	pid_t parent;
+	uint64_t flags, start_ticks, virtual_bytes;
+};
+
+int process_read_stat(int dir, const char *path, struct process_stat *ret);
 
 bool process_has_ended(const struct process *process);
 int process_read(const struct process *process, uint64_t address, void *data, size_t size);

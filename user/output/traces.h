@@ -1,7 +1,7 @@
-/* The saved traces that a command reads, and the one file that it writes. */
+/* Saved traces, read into their reports. */
 #pragma once
 
-#include "cli/options.h"
+#include "output/render.h"
 
 /* A zeroed one is empty. */
 struct traces {
@@ -18,10 +18,3 @@ bool traces_is_directory(const char *path);
  */
 int traces_add(struct traces *traces, const char *path, const struct render_options *options,
 	       bool with_flops);
-
-/*
- * Has `write` fill the file of -o, which appears only if that succeeds, or else stdout. Returns the
- * exit status.
- */
-int traces_write_result(const struct options *options,
-			int (*write)(const struct render_file *file, void *context), void *context);

@@ -1,11 +1,10 @@
-#include "cli/traces.h"
+#include "output/traces.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
-#include "base/outdir.h"
 #include "timeline/file/saved_trace.h"
 
 #define MAX_TRACES 4096
@@ -126,54 +125,4 @@ int traces_add(struct traces *traces, const char *path, const struct render_opti
 	if (!error)
 		insert(traces, path, &rendered);
 	return error;
-}
-
-static bool is_an_input(const struct options *options)
-{
-	struct stat output, input;
-
-	vec_for_each (path, &options->paths) {
-		if (!stat(options->output_file, &output) && !stat(*path, &input) &&
-		    input.st_dev == output.st_dev && input.st_ino == output.st_ino)
-			return true;
-	}
-	return false;
-}
-
-static int write_file(const struct options *options,
-		      int (*write)(const struct render_file *file, void *context), void *context)
-{
-	const char *path = options->output_file, *name = basename(path);
-	cleanup_free char *parent =
-		name == path ? xstrdup(".") : xasprintf("%.*s", (int)(name - path), path);
-	cleanup(user_deinit) struct user user;
-	cleanup(outdir_close) struct outdir dir = {.fd = -1};
-	struct outfile file;
-
-	if (user_init_caller(&user))
-		return -EINVAL;
-	if (!*name || is_an_input(options))
-		return log_error(-EINVAL, "-o takes a file, and not one that is read: %s", path);
-	if (outdir_open(&dir, parent, &user) || outdir_check_name(&dir, name) ||
-	    outfile_create(&file, &dir))
-		return -EIO;
-
-	int error = write(&(struct render_file){.path = path, .fd = file.fd}, context);
-
-	if (!error)
-		return outfile_commit(&file, &dir, name);
-	outfile_discard(&file, &dir);
-	return error;
-}
-
-int traces_write_result(const struct options *options,
-			int (*write)(const struct render_file *file, void *context), void *context)
-{
-	bool to_stdout = !options->output_file || strcmp(options->output_file, "-") == 0;
-	int error = to_stdout ? write(&(struct render_file){.path = "standard output",
-							    .fd = STDOUT_FILENO},
-				      context)
-			      : write_file(options, write, context);
-
-	return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

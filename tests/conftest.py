@@ -10,6 +10,9 @@ def pytest_addoption(parser):
     parser.addoption("--torch-python", help="the Python that runs the trainers")
     parser.addoption("--library", help="a libtorch_cpu.so to check in place of that Python's")
     parser.addoption("--cuda", default="", help="what tools/fetch-cuda has made")
+    parser.addoption(
+        "--kubernetes", default="", help="what `tools/environment kubernetes` has made"
+    )
     parser.addoption("--gpu-traces", default="", help="a directory of traces from real GPUs")
     parser.addoption("--cupti-starts", type=int, default=3, help="for test_stress.py")
     parser.addoption("--injections", type=int, default=24, help="for test_stress.py")

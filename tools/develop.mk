@@ -1,6 +1,6 @@
 # Everything but the build itself: demo, tests, linters and the benchmark.
 
-.PHONY: demo test test-long test-frameworks test-matrix test-pythons test-gpu portable stress bench bench-launches bench-report lint format test-programs need-root
+.PHONY: demo test test-long test-frameworks test-fleet test-matrix test-pythons test-gpu portable stress bench bench-launches bench-report bench-serve lint format test-programs need-root
 
 # Under sudo these install as root, and build as the user who called it.
 AS_CALLER := tools/as-caller $(MAKE) --no-print-directory -j$(shell nproc)
@@ -39,8 +39,9 @@ $(BUILD)/tests/fixtures/flow_%.so: tests/fixtures/flow_%.s
 # Their names differ from those of the libraries that a CUDA wheel has loaded already.
 STANDIN := $(BUILD)/tests/standin
 STANDINS := $(addprefix $(STANDIN)/,libcuda.so.standin libcudart-standin.so libnccl-standin.so libkernels.so \
-	libcupti-standin.so libcupti.so.11.standin)
+	libcupti-standin.so libcupti.so.11.standin nvml/libnvidia-ml.so.1)
 
+$(STANDIN)/nvml/libnvidia-ml.so.1: tests/standin/nvml.c user/fleet/nvml.h
 $(STANDIN)/libcuda.so.standin: tests/standin/driver.c
 $(STANDIN)/libcudart-standin.so: tests/standin/runtime.c $(STANDIN)/libcuda.so.standin
 $(STANDIN)/libnccl-standin.so: tests/standin/nccl.c $(STANDIN)/libcuda.so.standin
@@ -76,7 +77,7 @@ PYTEST = "$$(tools/environment test)" -m pytest --build=$(BUILD) --torch-python=
 
 test: need-root
 	$(prepare-tests)
-	@python=$$(tools/environment torch) && $(PYTEST) -m "not frameworks and not long" $(TESTS)
+	@python=$$(tools/environment torch) && $(PYTEST) -m "not frameworks and not fleet and not long" $(TESTS)
 
 test-long: need-root
 	$(prepare-tests)
@@ -85,6 +86,12 @@ test-long: need-root
 test-frameworks: need-root
 	$(prepare-tests)
 	@python=$$(tools/environment frameworks) && $(PYTEST) -m frameworks $(TESTS)
+
+test-fleet: need-root
+	$(prepare-tests)
+	@tools/packages install fleet
+	@python=$$(tools/environment torch) && kubernetes=$$(tools/environment kubernetes) && \
+		$(PYTEST) --kubernetes="$$kubernetes" -m fleet $(TESTS)
 
 stress: need-root
 	$(prepare-tests)
@@ -156,14 +163,19 @@ bench-launches: need-root
 bench-report: all
 	@python=$$(tools/environment test) && "$$python" tools/bench/report.py $(BUILD) $(BENCH_FLAGS)
 
-bench: bench-launches bench-report
+bench-serve: need-root
+	@tools/packages install build
+	@$(AS_CALLER) all
+	@python=$$(tools/environment torch) && "$$python" tools/bench/serve.py $(BUILD) $(BENCH_FLAGS)
+
+bench: bench-launches bench-report bench-serve
 	@$(AS_CALLER) all $(BENCH_PROGRAM) $(BENCH_CALLBACK)
 	@python=$$(tools/environment torch) && "$$python" tools/bench/run.py $(BUILD) $(BENCH_FLAGS)
 
 C_FILES = $(shell find bpf include user tests tools -name '*.[ch]' -o -name '*.cu')
 SCRIPTS = .ci/run $(shell grep -rlE '^.!/bin/(ba)?sh' tools tests)
 
-CUDA_13_FLAGS = -isystem $(CUDA_FILES)/13.0/nvidia/cu13/include $(subst =,=CUpti_Activity,-DKERNEL=Kernel10 \
+CUDA_13_FLAGS = -isystem $(CUDA_FILES)/nvml/nvidia/cu13/include -isystem $(CUDA_FILES)/13.0/nvidia/cu13/include $(subst =,=CUpti_Activity,-DKERNEL=Kernel10 \
 	-DMEMCPY=Memcpy6 -DMEMCPYPTOP=MemcpyPtoP4 -DMEMSET=Memset4 -DSYNCHRONIZATION=Synchronization2 \
 	-DDEVICE=Device5 -DCONTEXT=Context3)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("processes", "traces")
+pytest.register_assert_rewrite("processes", "services", "traces")
 
 from forker import Forker  # noqa: E402
+from node_fixtures import *  # noqa: E402, F403
 from processes import (  # noqa: E402
     BARE_ENVIRONMENT,
     TRAINERS,

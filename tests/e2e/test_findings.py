@@ -97,31 +97,6 @@ def test_gil(diagnose):
     assert holder != diagnosis[1].steps[0].tid
 
 
-@pytest.fixture
-def cgroup():
-    """With a fifth of a CPU."""
-    root = Path("/sys/fs/cgroup")
-    limits = {"cpu.cfs_period_us": "25000", "cpu.cfs_quota_us": "5000", "cpu.shares": "100000"}
-    if (root / "cgroup.controllers").exists():
-        limits = {"cpu.max": "5000 25000", "cpu.weight": "10000"}
-    else:
-        root /= "cpu"
-    group = root / f"profbpf-test-{os.getpid()}"
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"no cgroup can be made: {error}")
-    try:
-        if not all((group / name).exists() for name in limits):
-            pytest.skip("cgroups have no CPU controller here")
-        for name, value in limits.items():
-            (group / name).write_text(value)
-        yield group
-    finally:
-        wait_until(lambda: not (group / "cgroup.procs").read_text())
-        group.rmdir()
-
-
 def test_cpu_throttled(cgroup, diagnose):
     check(diagnose("throttled", f"cgroup={cgroup}", pause=0), "cpu_throttled", "faults.py")
 

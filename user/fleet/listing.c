@@ -8,13 +8,15 @@
 /* Steps that have been missing this long are shown as stopped. */
 #define STOPPED_NS (10 * NS_PER_S)
 
+/* One that is optional is left out if it is empty. */
 static const struct {
 	const char *heading;
-	bool is_number;
-} COLUMNS[] = {{"PID", true},	{"USER", false},      {"JOB", false},	 {"RANK", true},
-	       {"POD", false},	{"CONTAINER", false}, {"GPUS", false},	 {"TORCH", false},
-	       {"STEP", true},	{"DATA WAIT", true},  {"WORKERS", true}, {"LAUNCHER", true},
-	       {"STATE", false}};
+	bool is_number, is_optional;
+} COLUMNS[] = {{"PID", true, false},	   {"USER", false, false},   {"JOB", false, false},
+	       {"RANK", true, false},	   {"POD", false, true},     {"CONTAINER", false, true},
+	       {"GPUS", false, false},	   {"TORCH", false, false},  {"STEP", true, false},
+	       {"DATA WAIT", true, false}, {"WORKERS", true, false}, {"LAUNCHER", true, true},
+	       {"STATE", false, false}};
 
 static int compare(const void *first, const void *second)
 {
@@ -140,12 +142,17 @@ void listing_write_table(FILE *out, const struct node *node, const resident_list
 		vec_push(&cells, xstrdup(COLUMNS[i].heading));
 	vec_for_each (trainer, trainers)
 		add_row(&cells, node, *trainer);
-	for (size_t i = 0; i < cells.count; i++)
-		widths[i % count] = max_u64(widths[i % count], text_characters(cells.items[i]));
+	for (size_t i = cells.count; i-- > 0;) {
+		if (i >= count || widths[i] || !COLUMNS[i].is_optional)
+			widths[i % count] =
+				max_u64(widths[i % count], text_characters(cells.items[i]));
+	}
 	for (size_t i = 0; i < cells.count; i++) {
 		const char *text = *cells.items[i] ? cells.items[i] : "-";
 		int room = (int)(widths[i % count] - text_characters(text));
 
+		if (!widths[i % count])
+			continue;
 		if (i % count == count - 1)
 			fprintf(out, "%s\n", text);
 		else if (COLUMNS[i % count].is_number)

@@ -4,7 +4,6 @@
 #define NVML_LIBRARY "libnvidia-ml.so.1"
 #define NVML_OK 0
 #define NVML_NO_SAMPLES 6
-#define NVML_NO_VALUE (~0ULL)
 
 struct nvml_process {
 	unsigned pid;

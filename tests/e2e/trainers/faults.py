@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader, Dataset
 
 def go_first():
     """Other tests run beside it, and must not give it a second fault."""
-    os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
+    if os.geteuid() == 0:
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(1))
 
 
 def tell(amount):

@@ -20,13 +20,14 @@ import models
 import oddities
 import ranks
 import stacks
+import tenants
 import torch
 
 
 def find(name):
     if name in models.MODELS:
         return models.training(name)
-    modules = (loops, oddities, inputs, stacks, agents, gpus, ranks, frameworks, faults)
+    modules = (loops, oddities, inputs, stacks, agents, gpus, ranks, frameworks, faults, tenants)
     module = next(module for module in modules if hasattr(module, name))
     return getattr(module, name)()
 

@@ -1,0 +1,70 @@
+"""Forks trainers for serve.py, and answers each request with a number.
+
+start COUNT LAYERS   that many trainers, with steps of about 50 ms; "idle" for LAYERS waits for `time`
+time                 the nanoseconds that the idle one takes for some tiny steps
+end                  ends them all
+"""
+
+import multiprocessing
+import sys
+import time
+from collections.abc import Iterable
+from multiprocessing.connection import Connection
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+TIMED_STEPS = 200
+BATCHES = DataLoader(TensorDataset(torch.ones(TIMED_STEPS, 4)))
+
+
+def train(layers: int, epochs: Iterable[int], pause: float) -> None:
+    model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(layers)))
+    optimizer = torch.optim.SGD(model.parameters(), 0.0)
+    for _ in epochs:
+        for (batch,) in BATCHES:
+            optimizer.zero_grad()
+            model(batch).sum().backward()
+            optimizer.step()
+            if pause:
+                time.sleep(pause)
+
+
+def time_on_request(requests: Connection) -> None:
+    while requests.recv():
+        times = []
+        for _ in range(15):
+            began = time.perf_counter_ns()
+            train(1, [0], 0)
+            times.append(time.perf_counter_ns() - began)
+        requests.send(len(times) * min(times))
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    train(1, [0], 0)
+    for line in sys.stdin:
+        request, *words = line.split()
+        answer = 0
+        if request == "start":
+            for _ in range(int(words[0])):
+                if words[1] == "idle":
+                    context.Process(target=time_on_request, args=[theirs], daemon=True).start()
+                else:
+                    arguments = int(words[1]), range(sys.maxsize), 0.05
+                    context.Process(target=train, args=arguments, daemon=True).start()
+        elif request == "time":
+            ours.send(True)
+            answer = ours.recv()
+        else:
+            for child in context.active_children():
+                child.kill()
+                child.join()
+        print(answer, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -13,13 +13,14 @@ WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-pr
 	-Wmissing-prototypes $(if $(WERROR),-Werror)
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -Iuser -Iinclude -isystem $(BUILD)/bpf $(WARNINGS)
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
-	-idirafter /usr/include/$(shell $(CC) -print-multiarch 2>/dev/null) -Wall $(if $(WERROR),-Werror)
-LDLIBS := -lbpf -lelf -lcapstone -liberty -lz -lcjson -lmicrohttpd -lnghttp2 -pthread
+	-idirafter /usr/include/$(shell cc -print-multiarch 2>/dev/null) -Wall $(if $(WERROR),-Werror)
+LDLIBS := $(LINKAGE) -lbpf -lelf -lcapstone -liberty -lz -lcjson -lmicrohttpd -lnghttp2 \
+	-Wl,-Bdynamic -pthread
 
 # The agent names no library and no symbol version, so that it loads under any glibc. It takes
 # none of CFLAGS, which may call for more than that.
 AGENT_FLAGS := -O2 -fPIC -shared -nostdlib -s -fvisibility=hidden -fno-stack-protector -fno-plt \
-	-fno-tree-slp-vectorize 	-U_FORTIFY_SOURCE -Wl,-z,now,-z,nodelete,-z,noexecstack,--hash-style=both
+	-fno-tree-slp-vectorize -U_FORTIFY_SOURCE -Wl,-z,now,-z,nodelete,-z,noexecstack,--hash-style=both
 AGENT_SOURCES := $(wildcard user/agent/*.c)
 AGENT := $(BUILD)/libprofbpf-agent.so
 
@@ -65,18 +66,29 @@ $(BUILD)/.checked:
 	@CC="$(CC)" CLANG="$(CLANG)" tools/packages check build
 	@mkdir -p $(@D) && touch $@
 
+INSTALLED := bin/profbpf lib/profbpf lib/systemd/system/profbpf.service share/profbpf \
+	share/doc/profbpf share/man/man1/profbpf.1.gz share/bash-completion/completions/profbpf
+PUT := install -D -m 644
+
+install: TO = $(DESTDIR)$(PREFIX)
 install: $(BUILD)/profbpf
-	install -D -m 755 $< $(DESTDIR)$(PREFIX)/bin/profbpf
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/profbpf $(AGENT)
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/profbpf README.md LICENSE
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/doc/profbpf/docs docs/*.md
+	install -D $< $(TO)/bin/profbpf
+	$(PUT) -t $(TO)/lib/profbpf $(AGENT)
+	$(PUT) -t $(TO)/share/doc/profbpf README.md LICENSE
+	$(PUT) -t $(TO)/share/doc/profbpf/docs docs/*.*
+	$(PUT) -t $(TO)/share/profbpf $(addprefix tools/deploy/,alerts.yml dashboard.json daemonset.yaml)
+	install -t $(TO)/share/profbpf tools/deploy/slurm-capture
+	$(PUT) tools/dist/completion.bash $(TO)/share/bash-completion/completions/profbpf
+	tools/dist/manual $< $(PREFIX) | gzip -9n | $(PUT) /dev/stdin $(TO)/share/man/man1/profbpf.1.gz
+	sed 's|/usr/local|$(PREFIX)|' tools/deploy/profbpf.service | \
+		$(PUT) /dev/stdin $(TO)/lib/systemd/system/profbpf.service
 
 uninstall:
-	rm -rf $(addprefix $(DESTDIR)$(PREFIX)/,bin/profbpf lib/profbpf share/doc/profbpf)
+	rm -rf $(addprefix $(DESTDIR)$(PREFIX)/,$(INSTALLED))
 
 clean:
 	rm -rf $(BUILD)
 
-include tools/develop.mk
+include tools/develop.mk tools/platforms.mk
 
 -include $(OBJECTS:.o=.d) $(BPF_OBJECTS:.o=.d)

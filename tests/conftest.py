@@ -13,9 +13,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kubernetes", default="", help="what `tools/environment kubernetes` has made"
     )
+    parser.addoption("--glibc", default="", help="what `tools/environment glibc-2.34` has made")
+    parser.addoption("--guest-root", help="what tools/guest-root has made")
+    parser.addoption("--fuzz-seconds", type=int, default=0, help="for each target")
     parser.addoption("--gpu-traces", default="", help="a directory of traces from real GPUs")
     parser.addoption("--cupti-starts", type=int, default=3, help="for test_stress.py")
     parser.addoption("--injections", type=int, default=24, help="for test_stress.py")
+    parser.addoption("--attaches", type=int, default=4, help="for test_mishaps.py")
     parser.addoption("--kills", type=int, default=8, help="for test_stress.py")
 
 

@@ -1,6 +1,6 @@
 # Everything but the build itself: demo, tests, linters and the benchmark.
 
-.PHONY: demo test test-long test-frameworks test-fleet test-matrix test-pythons test-gpu portable stress bench bench-launches bench-report bench-serve lint format test-programs need-root
+.PHONY: demo test test-long test-frameworks test-fleet test-matrix test-pythons test-gpu portable fuzz fuzzers stress bench bench-launches bench-report bench-serve lint format test-programs need-root
 
 # Under sudo these install as root, and build as the user who called it.
 AS_CALLER := tools/as-caller $(MAKE) --no-print-directory -j$(shell nproc)
@@ -29,6 +29,17 @@ $(UNIT_TESTS) $(TEST_TOOLS): %: %.o $(LIBRARY_OBJECTS)
 AGENT_PARTS := $(patsubst %,$(BUILD)/user/agent/%.o,activities buffers clock cupti gpu_ring)
 $(BUILD)/tests/tools/replay_activities $(BUILD)/tests/unit/test_gpu: $(AGENT_PARTS)
 
+$(BUILD)/tests/tools/race_rings: $(AGENT_PARTS) $(BUILD)/user/agent/writer.o
+
+FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+
+$(FUZZERS): %: %.o $(LIBRARY_OBJECTS)
+	@echo "  LINK  $@"
+	@$(CC) $(CFLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+fuzzers: $(FUZZERS) $(FIXTURES) $(BUILD)/tests/standin/libcudart-standin.so \
+	$(BUILD)/tests/standin/torch/libtorch_cpu.so
+
 $(BUILD)/tests/fixtures/flow_%.so: tests/fixtures/flow_%.s
 	@echo "  AS    $<"
 	@mkdir -p $(@D)
@@ -54,9 +65,20 @@ $(STANDINS): $(wildcard tests/standin/*.h)
 	@$(CC) $(USER_FLAGS) -O2 -fPIC -fno-optimize-sibling-calls -shared -pthread \
 		-Wl,-soname,$(@F),-rpath,'$$ORIGIN' -o $@ $(filter %.c,$^) $(filter-out %.c %.h,$^)
 
+TORCH_STANDIN := $(STANDIN)/torch/libtorch_cpu.so
+
+$(TORCH_STANDIN): tests/standin/torch/operators.cpp tests/standin/torch/torch.h
+	@echo "  CXX   $@"
+	@mkdir -p $(@D)
+	@$(CXX) -std=c++17 -O2 -fPIC -shared -s -o $@ $<
+
+$(STANDIN)/torch/trainer: tests/standin/torch/trainer.cpp $(TORCH_STANDIN)
+	@echo "  CXX   $@"
+	@$(CXX) -std=c++17 -O2 -o $@ $< -L$(@D) -ltorch_cpu -Wl,-rpath,'$$ORIGIN'
+
 test-programs: all $(UNIT_TESTS) $(TEST_TOOLS) $(FIXTURES) $(STANDINS)
 
--include $(UNIT_TESTS:=.d) $(TEST_TOOLS:=.d) $(AGENT_PARTS:.o=.d)
+-include $(UNIT_TESTS:=.d) $(TEST_TOOLS:=.d) $(FUZZERS:=.d) $(wildcard $(BUILD)/user/agent/*.d)
 
 define prepare-tests
 	@tools/packages install build test
@@ -75,9 +97,11 @@ GPU_TRACES ?=
 PYTEST = "$$(tools/environment test)" -m pytest --build=$(BUILD) --torch-python="$$python" \
 	--numprocesses=$(TEST_JOBS) --cuda="$(CUDA_FILES)" --gpu-traces="$(GPU_TRACES)"
 
+OWN_TARGETS := long or frameworks or fleet or fuzz or dist or vm or old
+
 test: need-root
 	$(prepare-tests)
-	@python=$$(tools/environment torch) && $(PYTEST) -m "not frameworks and not fleet and not long" $(TESTS)
+	@python=$$(tools/environment torch) && $(PYTEST) -m "not ($(OWN_TARGETS))" $(TESTS)
 
 test-long: need-root
 	$(prepare-tests)
@@ -93,10 +117,21 @@ test-fleet: need-root
 	@python=$$(tools/environment torch) && kubernetes=$$(tools/environment kubernetes) && \
 		$(PYTEST) --kubernetes="$$kubernetes" -m fleet $(TESTS)
 
+# With 0, a fixed number of inputs from a fixed seed.
+FUZZ_SECONDS ?= 0
+
+fuzz:
+	@tools/packages install build test fuzz
+	@$(AS_CALLER) fuzzers BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS="$(SANITIZE) -fsanitize=fuzzer-no-link"
+	@$(AS_CALLER) $(BUILD)/threads/tests/tools/race_rings BUILD=$(BUILD)/threads \
+		CFLAGS="-O1 -g -fsanitize=thread"
+	@python=none && $(PYTEST) --fuzz-seconds=$(FUZZ_SECONDS) -m fuzz $(TESTS)
+
 stress: need-root
 	$(prepare-tests)
 	@python=$$(tools/environment torch) && \
-		$(PYTEST) --injections=1000 --kills=200 --cupti-starts=50 tests/e2e/test_stress.py $(TESTS)
+		$(PYTEST) --injections=1000 --kills=200 --cupti-starts=50 --attaches=200 \
+		tests/e2e/test_stress.py tests/e2e/test_mishaps.py $(TESTS)
 
 MATRIX ?= pypi-newest pypi-2.5.1 pypi-2.1.2 conda-2.13.0
 
@@ -172,8 +207,8 @@ bench: bench-launches bench-report bench-serve
 	@$(AS_CALLER) all $(BENCH_PROGRAM) $(BENCH_CALLBACK)
 	@python=$$(tools/environment torch) && "$$python" tools/bench/run.py $(BUILD) $(BENCH_FLAGS)
 
-C_FILES = $(shell find bpf include user tests tools -name '*.[ch]' -o -name '*.cu')
-SCRIPTS = .ci/run $(shell grep -rlE '^.!/bin/(ba)?sh' tools tests)
+C_FILES = $(shell find bpf include user tests tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
+SCRIPTS = .ci/run tools/dist/completion.bash $(shell grep -rlE '^.!/bin/(ba)?sh' tools tests)
 
 CUDA_13_FLAGS = -isystem $(CUDA_FILES)/nvml/nvidia/cu13/include -isystem $(CUDA_FILES)/13.0/nvidia/cu13/include $(subst =,=CUpti_Activity,-DKERNEL=Kernel10 \
 	-DMEMCPY=Memcpy6 -DMEMCPYPTOP=MemcpyPtoP4 -DMEMSET=Memset4 -DSYNCHRONIZATION=Synchronization2 \
@@ -190,6 +225,7 @@ lint: $(SKELETON)
 	@echo clang-tidy
 	@echo $(filter-out bpf/% tests/cuda/%,$(filter %.c,$(C_FILES))) | \
 		xargs -n 4 -P $$(nproc) sh -c 'clang-tidy --quiet "$$@" -- $(USER_FLAGS) 2>/dev/null' tidy
+	@clang-tidy --quiet $(filter %.cpp,$(C_FILES)) -- -std=c++17 2>/dev/null
 	@clang-tidy --quiet bpf/*.c -- $(BPF_FLAGS) 2>/dev/null
 	@$(if $(CUDA_FILES),clang-tidy --quiet tests/cuda/*.c -- $(USER_FLAGS) $(CUDA_13_FLAGS) 2>/dev/null, \
 		echo "no CUDA files: tests/cuda is left out")

@@ -9,7 +9,7 @@ import pytest
 from processes import wait_until
 from services import TOKEN, Machine, Service
 
-__all__ = ["cgroup", "cgroups", "machine", "serve", "with_nvml"]
+__all__ = ["cgroup", "cgroups", "machine", "memory_cgroup", "serve", "with_nvml"]
 
 
 def remove_cgroup(group):
@@ -56,6 +56,29 @@ def cgroups(cgroup):
         return cgroup / path
 
     return make
+
+
+@pytest.fixture
+def memory_cgroup():
+    """Moves a process into one that has so many bytes left. What it has already is not counted."""
+    root, limit = Path("/sys/fs/cgroup"), "memory.max"
+    if not (root / "cgroup.controllers").exists():
+        root, limit = root / "memory", "memory.limit_in_bytes"
+    group = root / f"profbpf-test-memory-{os.getpid()}"
+
+    def confine(pid, room):
+        try:
+            (group / "inner").mkdir(parents=True)
+            (group / limit).write_text(str(room))
+        except OSError as error:
+            pytest.skip(f"no cgroup with a memory limit can be made: {error}")
+        (group / "inner/cgroup.procs").write_text(str(pid))
+
+    yield confine
+    if group.exists():
+        for pid in (group / "inner/cgroup.procs").read_text().split():
+            (root / "cgroup.procs").write_text(pid)
+        remove_cgroup(group)
 
 
 @pytest.fixture

@@ -93,7 +93,7 @@ def test_a_collective_and_its_work_on_another_thread(trainer, record):
         assert call.begin < work.begin
 
 
-def test_torch_profiler_works_before_during_and_after(trainer, record):
+def test_torch_profiler_works_before_during_and_after(trainer, record, source):
     gated = trainer("self_profiling", "--gated")
     before = gated.step()
     session = record(gated, "--all")

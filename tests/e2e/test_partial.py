@@ -38,13 +38,13 @@ def test_an_interrupt(mid_window, number):
 
 
 @pytest.mark.parametrize("ending", ["exits", "is killed"])
-def test_the_trainers_end(mid_window, ending):
+def test_the_trainers_end(mid_window, ending, source):
     gated, session = mid_window()
     gated.finish() if ending == "exits" else gated.process.kill()
     check_partial(session, "the trainer exited")
 
 
-def test_an_exec(mid_window):
+def test_an_exec(mid_window, source):
     gated, session = mid_window("execs", "--before", 0)
     gated.release()
     check_partial(session, "the trainer replaced itself")
@@ -111,6 +111,19 @@ def test_a_scratch_directory_that_fills_up(trainer, profbpf):
     assert "TMPDIR" in trace.info["warnings"][0]
     assert 10_000 < len(trace.named("aten::neg_")) < 300_000
     assert trace.steps[0].end - trace.named("aten::neg_")[-1].end < 1_000_000
+
+
+def test_a_window_that_reaches_its_size_limit(trainer, profbpf, source):
+    gated = trainer("flood", "--gated", "--before", 0)
+    options = ["--wait", 0, "--warmup", 0, "--max-window", "1M"]
+    session = profbpf("--pid", gated.pid, *options, released=True).attached()
+    gated.step()
+    trace = session.trace()
+
+    assert trace.info["partial"] is True
+    assert "size limit (--max-window)" in trace.info["warnings"][0]
+    assert "size limit (--max-window)" in session.err.text
+    assert 10_000 < len(trace.named("aten::neg_")) < 300_000
 
 
 def test_what_was_running_when_the_trainer_died_lasts_until_then(mid_window):

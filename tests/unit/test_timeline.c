@@ -256,6 +256,46 @@ TEST(an_only_child_with_the_same_name_is_no_call)
 	assert_int_equal(stats.all_self_ns, 150);
 }
 
+/* Each moment is the self time of the operator that is innermost then, however its frames end. */
+TEST(any_calls_have_the_self_times_of_a_count_by_moments)
+{
+	for (uint64_t seed = 1; seed <= 300; seed++) {
+		RIG;
+		cleanup(op_stats_deinit) struct op_stats stats;
+		uint64_t random = seed, self_ns[3] = {0}, depth = 0, all_ns = 0;
+		char open[300];
+
+		for (uint64_t now_ns = 100; now_ns < 400; now_ns++) {
+			uint64_t choice = next_random(&random, 20);
+
+			if (choice < 6) {
+				open[depth] = (char)('a' + next_random(&random, 3));
+				hit(rig, SPOOL_ENTER, open[depth], now_ns, 100000 - 100 * depth);
+				depth++;
+			} else if (choice < 11 && depth) {
+				depth--;
+				hit(rig, SPOOL_EXIT, open[depth], now_ns, 100000 - 100 * depth - 50);
+			} else if (choice == 11 && depth) {
+				depth = next_random(&random, depth);
+				hit(rig, SPOOL_UNWIND, 'a', now_ns, 100000 - 100 * depth);
+			}
+			if (depth)
+				self_ns[open[depth - 1] - 'a']++;
+		}
+		build(rig);
+		op_stats_init(&stats, &rig->timeline, (struct op_grouping){0});
+		for (struct span span; timeline_next(&rig->timeline, &span) > 0;)
+			op_stats_add(&stats, &span, (struct work){0});
+		op_stats_finish(&stats, SORT_SELF_TIME);
+		vec_for_each (row, &stats.rows) {
+			assert_int_equal(row->totals.self_ns, self_ns[row->name.text[0] - 'a']);
+			assert_true(row->totals.self_ns <= row->totals.total_ns);
+			all_ns += row->totals.self_ns;
+		}
+		assert_int_equal(all_ns, self_ns[0] + self_ns[1] + self_ns[2]);
+	}
+}
+
 static void cuda_hit(struct rig *rig, enum site_role role, const char *function, uint64_t time_ns,
 		     uint64_t sp)
 {
@@ -290,6 +330,7 @@ TEST(cuda_calls_are_one_event_each)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(any_calls_have_the_self_times_of_a_count_by_moments),
 		cmocka_unit_test(cuda_calls_are_one_event_each),
 		cmocka_unit_test(a_handler_ends_the_frames_below_it),
 		cmocka_unit_test(without_a_handler_the_stack_pointer_ends_them),

@@ -220,9 +220,55 @@ TEST(recordings_that_nobody_takes_do_not_pile_up)
 	assert_false(wanted(&rig));
 }
 
+/* Whenever the probes come, a window has its steps whole and in a row, and no sooner than due. */
+TEST(any_schedule_with_late_probes_gives_whole_windows)
+{
+	for (uint64_t seed = 1; seed <= 2000; seed++) {
+		uint64_t random = seed, armed_ns[200] = {0}, next_free = 0;
+		struct schedule schedule = {.wait = next_random(&random, 4),
+					    .warmup = next_random(&random, 4),
+					    .active = 1 + next_random(&random, 4),
+					    .repeat = 1 + next_random(&random, 4),
+					    .skip_first = next_random(&random, 4)};
+		RIG(.schedule = schedule);
+
+		for (size_t step = 0; step < ARRAY_SIZE(armed_ns); step++) {
+			if (!wanted(&rig))
+				disarm(&rig);
+			else if (rig.probes.complete_since_ns == NEVER && !next_random(&random, 3))
+				arm(&rig);
+			armed_ns[step] = rig.probes.complete_since_ns;
+			begin_steps(&rig, 1, 1 + next_random(&random, 500));
+		}
+		for (uint64_t cycle = 0; cycle < schedule.repeat; cycle++) {
+			cleanup(recording_free) struct recording *window = take(&rig, true);
+
+			assert_non_null(window);
+			assert_int_equal(window->steps.count, schedule.active);
+
+			uint64_t first = window->steps.items[0].number, at_ns = window->begin.time_ns;
+			uint64_t due = schedule_first_active(&schedule, cycle);
+
+			assert_true(first >= max_u64(due, next_free));
+			assert_int_equal(window->warnings.count, first > due);
+			next_free = first;
+			vec_for_each (step, &window->steps) {
+				assert_true(step->whole && step->begin_ns == at_ns);
+				assert_int_equal(step->number, next_free++);
+				assert_true(armed_ns[step->number + 1] <= window->begin.time_ns);
+				at_ns = step->end_ns;
+			}
+			assert_int_equal(at_ns, window->end.time_ns);
+		}
+		assert_null(take(&rig, true));
+		assert_false(wanted(&rig));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(any_schedule_with_late_probes_gives_whole_windows),
 		cmocka_unit_test(slow_warmup_is_probed_for_one_step_only),
 		cmocka_unit_test(quick_steps_are_armed_by_time),
 		cmocka_unit_test(a_late_window_moves_and_the_next_keeps_its_place),

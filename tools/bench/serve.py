@@ -115,14 +115,16 @@ def cost_of_tenants(service: Service, node: Node, rounds: int) -> dict[str, list
 
 
 def growth_over_short_jobs(service: Service, node: Node) -> dict[str, list[float]]:
-    marks = []
-    for _ in range(SHORT_JOBS // AT_ONCE):
-        node.ask(f"start {AT_ONCE} 1")
-        service.await_stepping(AT_ONCE)
-        node.ask("end")
-        until(lambda: not service.values("trainer_info"))
-        marks.append((service.total("resident_memory_bytes") / 2**20, service.total("open_fds")))
-    early, late = ([min(column) for column in zip(*part)] for part in (marks[2:7], marks[-5:]))
+    def after(jobs: int) -> tuple[float, float]:
+        for _ in range(jobs // AT_ONCE):
+            node.ask(f"start {AT_ONCE} 1")
+            service.await_stepping(AT_ONCE)
+            node.ask("end")
+            until(lambda: not service.values("trainer_info"))
+        time.sleep(SCRAPE_SECONDS)  # the kernel takes probes out slowly
+        return service.total("resident_memory_bytes") / 2**20, service.total("open_fds")
+
+    early, late = after(AT_ONCE), after(SHORT_JOBS)
     return {"MB gained": [late[0] - early[0]], "descriptors gained": [late[1] - early[1]]}
 
 

@@ -105,8 +105,12 @@ bool child_has_ended(const struct child *child)
 int child_finish(struct child *child, bool block, char **reply, size_t *length)
 {
 	int status;
-	pid_t ended = waitpid(child->pid, &status, block ? 0 : WNOHANG);
+	pid_t ended;
 
+	/* One that was stopped along with us would hold up the schedule, with its probes. */
+	while ((ended = waitpid(child->pid, &status, WUNTRACED | (block ? 0 : WNOHANG))) > 0 &&
+	       WIFSTOPPED(status))
+		kill(child->pid, SIGCONT);
 	if (ended == 0)
 		return -EAGAIN;
 

@@ -97,6 +97,7 @@ int capture_start(struct process *process, const struct job *job,
 	capture->rank = job->rank;
 	capture->world_size = job->world_size;
 	capture->inject = options->inject;
+	capture->max_window_bytes = options->max_window_bytes;
 	capture->window_probes = capture->no_operators = *probe_set_state(NULL);
 	capture->steps = steps_create(options->step, (struct steps_listener){on_boundary, on_revise,
 									     on_restart, capture});
@@ -161,7 +162,7 @@ static struct moment drain(struct capture *capture)
 	uint64_t now_ns = clock_now_ns();
 	struct probe_counters before = programs_counters(programs);
 	uint32_t dropped = capture->agent.session ? agent_pool_dropped(&stream->pool) : 0;
-	bool drained = programs_drain(programs, now_ns);
+	bool drained = programs_drain(programs, now_ns, NEVER);
 
 	recorder_note_losses(&capture->recorder, before.lost, before.lost_markers, now_ns);
 	if (check_agent(capture) && drained)
@@ -353,6 +354,18 @@ static bool waits_in_vain(const struct capture *capture, uint64_t now_ns)
 	       now_ns - min_u64(now_ns, windows->origin_ns) > windows->options.step_timeout_ns;
 }
 
+static bool window_is_full(const struct capture *capture)
+{
+	if (!capture->windows.open)
+		return false;
+
+	struct moment begin = (*vec_last(&capture->windows.queue))->begin;
+
+	return spool_offset(&capture->recorder.spool) - begin.spool_offset +
+		       gpu_reader_bytes_since(&capture->gpu.cupti.reader, begin.time_ns) >=
+	       capture->max_window_bytes;
+}
+
 void capture_poll(struct capture *capture)
 {
 	struct windows *windows = &capture->windows;
@@ -363,6 +376,8 @@ void capture_poll(struct capture *capture)
 		capture_stop(capture, "the trainer replaced itself with another program");
 	else if (capture->recorder.spool.error)
 		capture_stop(capture, SCRATCH_FULL);
+	else if (window_is_full(capture))
+		capture_stop(capture, "the window reached its size limit (--max-window)");
 
 	if (!capture->stopped) {
 		struct moment now = drain(capture);

@@ -15,6 +15,7 @@
 
 struct capture_options {
 	struct window_options windows;
+	uint64_t max_window_bytes; /* in the spools */
 	struct step_choice step;
 	struct content content;
 	enum inject_mode inject;

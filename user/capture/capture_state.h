@@ -30,6 +30,7 @@ struct capture {
 	struct probe_state window_probes; /* all that a window needs */
 	struct probe_state no_operators;  /* stands for their source where there is none */
 	enum inject_mode inject;
+	uint64_t max_window_bytes;
 	long rank, world_size;
 	bool stopped;
 	uint64_t started_ns;

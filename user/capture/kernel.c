@@ -13,10 +13,22 @@
 #define BTF_PATH "/sys/kernel/btf/vmlinux"
 #define UPROBE_PATH "/sys/bus/event_source/devices/uprobe"
 
+/* Otherwise a pid would name one process to the kernel, and another there. */
+static bool has_own_proc(void)
+{
+	cleanup_free char *status = NULL, *ids = xasprintf("\nNSpid:\t%d\n", getpid());
+
+	return !io_read_file(AT_FDCWD, "/proc/self/status", 1U << 20, &status, NULL) &&
+	       (strstr(status, ids) || !strstr(status, "\nNSpid:"));
+}
+
 int kernel_require_root(void)
 {
 	if (geteuid() != 0)
 		return log_error(-EPERM, "probing a process needs root; run profbpf with sudo");
+	if (!has_own_proc())
+		return log_error(-EXDEV, "/proc is missing, or is that of another pid namespace; "
+					 "mount it with 'mount -t proc proc /proc'");
 	return 0;
 }
 

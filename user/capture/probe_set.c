@@ -1,6 +1,7 @@
 #include "capture/probe_set.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -8,8 +9,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "capture/tracefs.h"
 #include "capture/uprobe_multi.h"
+#include "target/cgroups.h"
 
 #if defined(__x86_64__)
 static const uint8_t BREAKPOINT[] = {0xcc};
@@ -19,6 +22,7 @@ static const uint8_t BREAKPOINT[] = {0xa0, 0x00, 0x20, 0xd4};
 
 #define SITES_READ_BACK 16
 #define ERROR_NOT_IN_MEMORY (-ESTALE)
+#define ERROR_NO_ROOM (-EDQUOT)
 
 enum change {
 	CHANGE_NONE,
@@ -83,11 +87,24 @@ static bool reads_back(const struct probe_set *set)
 	return true;
 }
 
+/* Each page with a breakpoint becomes the trainer's own copy, and is charged to its cgroup. */
+static uint64_t bytes_copied(const struct probe_set *set)
+{
+	cleanup(map_free) struct map pages = {0};
+	uint64_t page = (uint64_t)getpagesize(), bytes = 0;
+
+	for (size_t i = 0; i < set->options.count; i++)
+		bytes += (*map_at(&pages, set->offsets[i] / page + 1))++ ? 0 : page;
+	return bytes;
+}
+
 static int place_probes(struct probe_set *set)
 {
 	const struct probe_set_options *options = &set->options;
 	int error;
 
+	if (cgroups_memory_room(options->process) < bytes_copied(set) + CGROUPS_SPARE_BYTES)
+		return ERROR_NO_ROOM;
 	if (options->method == UPROBES_MULTI) {
 		set->link = open_link(set, options->process->pid);
 		error = set->link < 0 ? set->link : 0;
@@ -215,6 +232,12 @@ static int report_failure(const struct probe_set *set)
 	if (process_read(process, library_address_of(set->options.library, set->offsets[0]), &byte,
 			 1))
 		return -ESRCH;
+	if (set->error == ERROR_NO_ROOM)
+		return log_error(set->error,
+				 "pid %d is within %" PRIu64 " MB of its cgroup's memory limit, so "
+				 "the %s probes could get it killed; raise the limit",
+				 process->pid, ((bytes_copied(set) + CGROUPS_SPARE_BYTES) >> 20) + 1,
+				 set->options.name);
 	if (set->error == ERROR_NOT_IN_MEMORY)
 		return log_error(
 			set->error,

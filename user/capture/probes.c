@@ -201,7 +201,7 @@ static int collect_sites(struct probes *probes, enum site_query_kind kind)
 		       (kind == QUERY_MARKERS && !probes->sets[GROUP_MARKERS])))
 		return log_error(-ENOEXEC,
 				 "%s does not export the functions that profbpf probes; it needs "
-				 "torch 2.1 or later",
+				 "torch 1.9 or later",
 				 probes->libraries[LIBRARY_TORCH].path);
 	/* The markers first: they can be watching the steps while the long search runs. */
 	return !error && kind == QUERY_MARKERS && !only_steps(probes)

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "target/cuda_api.h"
 
@@ -19,7 +20,7 @@ struct programs {
 	struct program_options options;
 	struct bpf_program *chosen[PROGRAM_COUNT]; /* NULL if not needed */
 	size_t marker_count;
-	uint64_t drain_until_ns;
+	uint64_t drain_until_ns, deadline_ns;
 };
 
 static int on_libbpf_message(enum libbpf_print_level level, const char *format, va_list args)
@@ -40,6 +41,8 @@ static int on_record(void *context, void *data, size_t size)
 
 	(void)size;
 	programs->options.handler(programs->options.context, record);
+	if (programs->deadline_ns != NEVER && clock_now_ns() > programs->deadline_ns)
+		return -ETIME;
 	return record->time_ns > programs->drain_until_ns ? -EAGAIN : 0;
 }
 
@@ -269,13 +272,16 @@ struct probe_counters programs_counters(const struct programs *programs)
 	return *(const volatile struct probe_counters *)&programs->skeleton->bss->counters;
 }
 
-bool programs_drain(struct programs *programs, __u64 now_ns)
+bool programs_drain(struct programs *programs, __u64 now_ns, __u64 deadline_ns)
 {
 	struct pollfd ring = {.fd = programs_ring(programs), .events = POLLIN};
+	int status = 0;
 
 	programs->drain_until_ns = now_ns;
-	for (int tries = 0; tries < 3; tries++) {
-		if (ring_buffer__consume(programs->ring) == -EAGAIN || poll(&ring, 1, 0) == 0)
+	programs->deadline_ns = deadline_ns;
+	for (int tries = 0; tries < 3 && status != -ETIME; tries++) {
+		status = ring_buffer__consume(programs->ring);
+		if (status == -EAGAIN || poll(&ring, 1, 0) == 0)
 			return true;
 	}
 	return false;

@@ -54,6 +54,6 @@ struct probe_counters programs_counters(const struct programs *programs);
 
 /*
  * Hands over the records up to `now_ns`, and not endlessly more if they keep coming. Returns false
- * if some may be left behind one that is still being written.
+ * if some may be left: behind one that is still being written, or because `deadline_ns` has passed.
  */
-bool programs_drain(struct programs *programs, __u64 now_ns);
+bool programs_drain(struct programs *programs, __u64 now_ns, __u64 deadline_ns);

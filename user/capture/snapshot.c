@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "base/map.h"
@@ -12,6 +13,9 @@
 
 #define MAX_PYTHON_THREADS 4096
 #define MAX_STATUS_BYTES 4096
+
+/* Real stacks take milliseconds. Corrupt ones could take hours. */
+#define READING_NS (5 * NS_PER_S)
 
 /* Where a struct pthread has its thread's id: in glibc on x86-64 and arm64, and in musl. */
 static const uint16_t THREAD_ID_OFFSETS[] = {720, 208, 48, 32};
@@ -133,13 +137,16 @@ static char *collective_in(const struct python_code *innermost,
 
 static void add_frames(struct snapshot *snapshot, struct thread_snapshot *thread,
 		       const struct python *python, const struct running_thread *running,
-		       FILE *counters)
+		       FILE *counters, uint64_t deadline_ns)
 {
-	bool is_main = thread->thread.tid == (uint32_t)python->process->pid;
+	bool is_main = thread->thread.tid == (uint32_t)python->process->pid, is_late = false;
 
 	vec_for_each (frame, &running->frames) {
 		cleanup(python_code_free) struct python_code code = {0};
 
+		is_late = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) > deadline_ns;
+		if (is_late)
+			break;
 		if (python_read_code(python, &frame->frame, &code)) {
 			vec_push(&thread->frames, xstrdup("(unreadable frame)"));
 			continue;
@@ -156,13 +163,14 @@ static void add_frames(struct snapshot *snapshot, struct thread_snapshot *thread
 		if (is_main && !strstr(code.file, "/torch/"))
 			counters_write(counters, python, frame, strcmp(code.name, "<module>") == 0);
 	}
+	messages_add_if(&thread->frames, is_late || running->is_cut, "(outer frames cut)");
 }
 
 static void add_stacks(struct snapshot *snapshot, const struct python *python, FILE *counters)
 {
 	cleanup(map_free) struct map by_inner_id = {0};
 	struct running_thread running;
-	uint64_t state = 0;
+	uint64_t state = 0, deadline_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + READING_NS;
 
 	for (size_t i = 0; i < snapshot->threads.count; i++) {
 		uint32_t id = process_inner_thread_id(python->process,
@@ -172,12 +180,12 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 			*map_at(&by_inner_id, id) = i;
 	}
 	for (int count = 0;
-	     count < MAX_PYTHON_THREADS && python_next_thread(python, &state, &running); count++) {
+	     count < MAX_PYTHON_THREADS && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < deadline_ns && python_next_thread(python, &state, &running); count++) {
 		struct thread_snapshot *thread =
 			thread_of(snapshot, python, &by_inner_id, running.pthread);
 
 		if (thread && !thread->frames.count)
-			add_frames(snapshot, thread, python, &running, counters);
+			add_frames(snapshot, thread, python, &running, counters, deadline_ns);
 		vec_free(&running.frames);
 	}
 }

@@ -27,6 +27,11 @@
 /* A loop fetches at a few places. */
 #define MAX_SITE_CALLS 4096
 
+/* Whatever a trainer sends, it gets a tenth of the loop's time, and loses only its own records. */
+#define LOOP_SHARE 10
+#define LONGEST_TURN_NS (250 * NS_PER_MS)
+#define MAX_LINE_TABLE (256U << 10)
+
 struct learning {
 	uint64_t first_label_ns, labels;
 	uint64_t idle_steps, idle_ends;
@@ -49,6 +54,7 @@ struct watch {
 	uint64_t markers, boundary_ns; /* the first since the second */
 	struct watch_counts counts;
 	uint32_t hits, lost;
+	uint64_t repaid_ns; /* when its share will have made up for the time that it has had */
 
 	struct recorder recorder; /* last: most of it is a spool's buffer, which is never touched */
 };
@@ -195,6 +201,7 @@ static void prepare_python(struct watch *watch)
 	if (!watch->has_python)
 		return;
 	watch->sites.classes.process = watch->probes.process;
+	watch->sites.python.max_line_table = MAX_LINE_TABLE;
 	watch->stacks.python = watch->sites.python;
 	settings->python = watch->sites.python.layout;
 	settings->python.module_call = 1; /* no frame's, so that no module is read */
@@ -216,12 +223,24 @@ static void tend_sampler(struct watch *watch)
 	sampler_run(&watch->sampler, true);
 }
 
+static void drain(struct watch *watch, uint64_t now_ns)
+{
+	watch->repaid_ns = max_u64(watch->repaid_ns, now_ns);
+
+	uint64_t owed_ns = (watch->repaid_ns - now_ns) / LOOP_SHARE;
+	uint64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	if (owed_ns >= LONGEST_TURN_NS)
+		return;
+	programs_drain(watch->probes.programs, now_ns, now_ns + LONGEST_TURN_NS - owed_ns);
+	watch->repaid_ns += LOOP_SHARE * (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
+}
+
 static void follow(struct watch *watch)
 {
-	struct probes *probes = &watch->probes;
 	uint64_t now_ns = clock_now_ns();
 
-	programs_drain(probes->programs, now_ns);
+	drain(watch, now_ns);
 	tend_learning(watch, now_ns);
 	if (watch->markers > ADRIFT_MARKERS && now_ns > watch->boundary_ns + ADRIFT_NS)
 		begin_steps(watch);

@@ -52,6 +52,7 @@ static const char HELP[] =
 	"  --start-at SECONDS       when that window begins, since 1970: the same on every node\n"
 	"  --profile-iters N        end after N steps; with no schedule, record them all\n"
 	"  --by-epoch               N counts epochs, from the next that begins\n"
+	"  --max-window SIZE        end early when a window's records take this much (2G)\n"
 	"\n"
 	"Steps:\n"
 	"  --step RULE              auto, batch, optimizer, backward, label:NAME or\n"

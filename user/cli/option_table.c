@@ -37,6 +37,7 @@ const struct option_spec OPTION_SPECS[OPT_COUNT] = {
 	[OPT_STEP] = {.name = "step", .type = TAKES_TEXT},
 	[OPT_PHASE] = {.name = "phase", .type = TAKES_TEXT},
 	[OPT_STEP_TIMEOUT] = {.name = "step-timeout", .type = TAKES_TIME},
+	[OPT_MAX_WINDOW] = {.name = "max-window", .type = TAKES_TEXT},
 	[OPT_ACTIVITIES] = {.name = "activities", .type = TAKES_LIST, .also = FOR(SERVE)},
 	[OPT_RECORD_SHAPES] = {.name = "record-shapes", .also = FOR(SERVE)},
 	[OPT_WITH_FLOPS] = {.name = "with-flops", .also = FOR(REPORT) | FOR(SERVE)},

@@ -239,6 +239,8 @@ int option_set_value(struct options *options, enum option_id id, const char *tex
 		return set_step(&options->capture.step, text);
 	case OPT_STEP_TIMEOUT:
 		return value_duration(name, text, &windows->step_timeout_ns);
+	case OPT_MAX_WINDOW:
+		return value_size(name, text, &options->capture.max_window_bytes);
 	case OPT_TO:
 		return add_formats(options, text);
 	case OPT_BY_STACK:

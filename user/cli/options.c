@@ -226,6 +226,7 @@ int options_parse(struct options *options, enum command command, int argc, char 
 	*options = (struct options){
 		.capture.windows = {.schedule = {.wait = 1, .warmup = 1, .active = 3, .repeat = 1},
 				    .step_timeout_ns = 60 * NS_PER_S},
+		.capture.max_window_bytes = UINT64_C(2) << 30,
 		.output_dir = ".",
 		.table = {.sort_by = SORT_DEFAULT,
 			  .row_limit = 100,

@@ -4,6 +4,7 @@
 #include "analysis/ranks.h"
 #include "base/console.h"
 #include "base/log.h"
+#include "base/revival.h"
 #include "capture/spool.h"
 #include "cli/commands.h"
 #include "cli/launch.h"
@@ -12,6 +13,7 @@
 #include "output/traces.h"
 
 #define RUN_SEARCH_INTERVAL_MS 100
+#define LONGEST_STOP_NS (10 * NS_PER_S)
 
 struct session {
 	struct options *options;
@@ -204,6 +206,8 @@ static int profile(struct session *session)
 		return log_error(-EAGAIN, "cannot start a thread; check the limit on processes");
 	start_captures(session);
 	while (busy) {
+		if (!session->options->command) /* or Ctrl-Z stops the trainer too */
+			revival_set(LONGEST_STOP_NS);
 		events_wait(&session->events, CAPTURE_POLL_MS);
 
 		uint64_t drained_ns = clock_now_ns();
@@ -215,6 +219,7 @@ static int profile(struct session *session)
 			cohort_poll(*cohort, drained_ns);
 		courier_poll(&session->courier);
 	}
+	revival_set(0);
 	log_clear_status();
 	vec_for_each (cohort, &session->targets.cohorts)
 		compare_ranks(session, *cohort);

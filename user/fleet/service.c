@@ -8,8 +8,8 @@ int service_init(struct service *service, const struct service_options *options,
 		 const pid_list *pids, int wake)
 {
 	*service = (struct service){
-		.orders = {&options->orders, &service->node, &service->store},
-		.sampling = {&options->sampling, &service->orders},
+		.orders = {.options = &options->orders, .node = &service->node, .store = &service->store},
+		.sampling = {.options = &options->sampling, .orders = &service->orders},
 	};
 	if (node_init(&service->node, &options->node, pids, wake) ||
 	    (options->upload_url && shipper_init(&service->shipper, options->upload_url)))

@@ -10,6 +10,17 @@
 #define POD_UID_LENGTH 36
 #define CONTAINER_ID_LENGTH 64
 #define SHORT_CONTAINER_ID 12
+#define ROOT "/sys/fs/cgroup"
+
+/* Of version 1, and of version 2. */
+static const struct memory_files {
+	const char *limit, *usage, *reclaimable[3];
+} MEMORY_FILES[] = {
+	{"memory.limit_in_bytes", "memory.usage_in_bytes",
+	 {"\ntotal_inactive_file ", "\ntotal_active_file ", "\ntotal_slab_reclaimable "}},
+	{"memory.max", "memory.current",
+	 {"\ninactive_file ", "\nactive_file ", "\nslab_reclaimable "}},
+};
 
 char *cgroups_read(const struct process *process)
 {
@@ -74,40 +85,84 @@ static int64_t value_in(const char *stat, const char *key)
 	return found ? strtoll(found + strlen(key), NULL, 10) : 0;
 }
 
-/* The cpu controller's own hierarchy if there is one, or else the unified one. */
-static char *cpu_directory(const char *cgroups)
-{
-	static const char *const MOUNTS[][2] = {{":cpu,cpuacct:", "/cpu"},
-						{":cpuacct,cpu:", "/cpu"},
-						{":cpu:", "/cpu"},
-						{"0::", ""}};
+/* Each is the mark of a line in /proc/PID/cgroup, and where that hierarchy is mounted. */
+typedef const char *const hierarchy[2];
 
-	for (size_t i = 0; i < ARRAY_SIZE(MOUNTS); i++) {
-		const char *line = strstr(cgroups, MOUNTS[i][0]);
-		const char *path = line ? line + strlen(MOUNTS[i][0]) : NULL;
+/* In the controller's own hierarchy if there is one, or else in the unified one, which is last. */
+static char *directory_of(const char *cgroups, const hierarchy *choices)
+{
+	for (; **choices; choices++) {
+		const char *line = strstr(cgroups, (*choices)[0]);
+		const char *path = line ? line + strlen((*choices)[0]) : NULL;
 
 		if (path && !starts_with(path, "/..")) /* outside our cgroup namespace */
-			return xasprintf("/sys/fs/cgroup%s%.*s", MOUNTS[i][1],
-					 (int)strcspn(path, "\n"), path);
+			return xasprintf(ROOT "%s%.*s", (*choices)[1], (int)strcspn(path, "\n"),
+					 path);
 	}
 	return NULL;
 }
 
+/* NULL if it cannot be read. */
+static char *read_in(const char *directory, const char *name)
+{
+	cleanup_free char *path = xasprintf("%s/%s", directory, name);
+	char *text = NULL;
+
+	return io_read_file(AT_FDCWD, path, MAX_FILE_BYTES, &text, NULL) ? NULL : text;
+}
+
 int64_t cgroups_throttled_ns(const char *cgroups)
 {
-	cleanup_free char *directory = cpu_directory(cgroups);
+	static const hierarchy CPU[] = {{":cpu,cpuacct:", "/cpu"},
+					{":cpuacct,cpu:", "/cpu"},
+					{":cpu:", "/cpu"},
+					{"0::", ""},
+					{NULL, NULL}};
+	cleanup_free char *directory = directory_of(cgroups, CPU);
 	int64_t result = -1;
 
-	for (; directory && starts_with(directory, "/sys/fs/cgroup");
-	     *strrchr(directory, '/') = 0) {
-		cleanup_free char *path = xasprintf("%s/cpu.stat", directory), *stat = NULL;
+	for (; directory && starts_with(directory, ROOT); *strrchr(directory, '/') = 0) {
+		cleanup_free char *stat = read_in(directory, "cpu.stat");
 
-		if (io_read_file(AT_FDCWD, path, MAX_FILE_BYTES, &stat, NULL))
-			break;
+		if (!stat)
+			continue;
 		if (value_in(stat, "nr_periods "))
 			return value_in(stat, "throttled_time ") +
 			       value_in(stat, "throttled_usec ") * (int64_t)NS_PER_US;
 		result = 0;
 	}
 	return result;
+}
+
+static uint64_t room_in(const char *directory, const struct memory_files *files)
+{
+	cleanup_free char *limit = read_in(directory, files->limit);
+
+	if (!limit || starts_with(limit, "max"))
+		return UINT64_MAX;
+
+	cleanup_free char *usage = read_in(directory, files->usage),
+			  *stat = read_in(directory, "memory.stat");
+
+	if (!usage || !stat)
+		return UINT64_MAX;
+
+	uint64_t most = strtoull(limit, NULL, 10), used = strtoull(usage, NULL, 10);
+
+	for (size_t i = 0; i < ARRAY_SIZE(files->reclaimable); i++)
+		used -= min_u64(used, (uint64_t)value_in(stat, files->reclaimable[i]));
+	return most - min_u64(most, used);
+}
+
+uint64_t cgroups_memory_room(const struct process *process)
+{
+	static const hierarchy MEMORY[] = {{":memory:", "/memory"}, {"0::", ""}, {NULL, NULL}};
+	cleanup_free char *cgroups = cgroups_read(process),
+			  *directory = directory_of(cgroups, MEMORY);
+	const struct memory_files *files = &MEMORY_FILES[!strstr(cgroups, MEMORY[0][0])];
+	uint64_t room = UINT64_MAX;
+
+	for (; directory && starts_with(directory, ROOT); *strrchr(directory, '/') = 0)
+		room = min_u64(room, room_in(directory, files));
+	return room;
 }

@@ -138,7 +138,7 @@ int python_init(struct python *python, const struct process *process, const stru
 {
 	uint64_t runtime = sites_landmark(sites, library, LANDMARK_PYTHON_RUNTIME);
 
-	*python = (struct python){.process = process,
+	*python = (struct python){.process = process, .max_line_table = MAX_LINE_TABLE,
 				  .code_type = sites_landmark(sites, library, LANDMARK_CODE_TYPE)};
 	if (!runtime || !python->code_type)
 		return -ENOENT;
@@ -193,7 +193,7 @@ int python_read_code(const struct python *python, const struct python_frame *fra
 	uint64_t lines = python_peek(python, code + python->code_lines),
 		 size = python_peek(python, lines + OBJECT_SIZE);
 
-	if (python_peek(python, code + OBJECT_TYPE) != python->code_type || size > MAX_LINE_TABLE ||
+	if (python_peek(python, code + OBJECT_TYPE) != python->code_type || size > python->max_line_table ||
 	    (frame->check && frame->check != code_check(name, file, first_line)))
 		return -EIO;
 	*ret = (struct python_code){
@@ -311,9 +311,14 @@ bool python_next_thread(const struct python *python, uint64_t *state, struct run
 
 	*state = python_peek(python, *state ? *state + layout->thread_next : layout->thread_list);
 	*ret = (struct running_thread){.pthread = python_peek(python, *state + layout->thread_id)};
-	for (uint64_t at = innermost_frame(python, *state), count = 0;
-	     at && count < MAX_SEARCHED_FRAMES;
+	for (uint64_t at = *state ? innermost_frame(python, *state) : 0, count = 0, mark = 0; at;
 	     at = python_peek(python, at + layout->frame_previous), count++) {
+		ret->is_cut = at == mark || count == MAX_SEARCHED_FRAMES;
+		if (ret->is_cut)
+			break;
+		if (!(count & (count - 1))) /* Brent's way to find a circle */
+			mark = at;
+
 		uint64_t code = code_of(python, at);
 		uint32_t position = (uint32_t)(python_peek(python, at + layout->frame_position) -
 					       (layout->frame_owner ? code : 0));

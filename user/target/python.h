@@ -12,6 +12,7 @@ struct python {
 	uint64_t code_type;
 	uint16_t code_lines, code_instructions;
 	uint16_t ascii_header;
+	uint32_t max_line_table; /* code with a longer one is unreadable; the owner may lower it */
 };
 
 struct python_code {
@@ -46,6 +47,7 @@ struct running_frame {
 struct running_thread {
 	uint64_t pthread;
 	VEC(struct running_frame) frames; /* innermost first; the caller frees it */
+	bool is_cut;			  /* there are too many, or they go round in a circle */
 };
 
 /* Gives the thread whose state lies at `*state`, which begins as 0, and moves that on. False at the

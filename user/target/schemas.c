@@ -104,3 +104,14 @@ struct schema schemas_find(const struct schemas *schemas, const char *joined, si
 	}
 	return find_in_tails(schemas, joined, length);
 }
+
+bool schemas_have(const struct schemas *schemas, const char *name)
+{
+	size_t length = strlen(name);
+
+	vec_for_each (schema, &schemas->names.list) {
+		if (strncmp(schema->text, name, length) == 0 && strchr(".", schema->text[length]))
+			return true;
+	}
+	return false;
+}

@@ -26,3 +26,6 @@ void schemas_collect(struct schemas *schemas, struct elf_bytes data);
 void schemas_free(struct schemas *schemas);
 
 struct schema schemas_find(const struct schemas *schemas, const char *joined, size_t length);
+
+/* Whether an operator has that name, with any overload. */
+bool schemas_have(const struct schemas *schemas, const char *name);

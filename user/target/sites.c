@@ -11,6 +11,8 @@
 #define OPERATOR_PREFIX "_ZN2at4_ops"
 #define OPERATOR_METHOD "4callE"
 #define GLOO_WORK "_ZN4c10d16ProcessGroupGloo9AsyncWork"
+#define SINCE_TORCH_2_0 OPERATOR_PREFIX "12squeeze_dims" OPERATOR_METHOD
+#define INLINED "__dispatch_" /* in torch 1.9, before an operator that has a quick path */
 #define NO_EXIT SITE_ROLE_COUNT
 
 /* Matched by prefix: the mangling of the arguments differs between releases. */
@@ -140,14 +142,26 @@ static void note_landmark(struct landmarks *landmarks, const struct elf_file *el
 	}
 }
 
+/* Before torch 2.0, Python's labels go through a function that is not exported. */
+static void drop_labels(struct sites *sites)
+{
+	for (size_t i = sites->list.count; i-- > 0;) {
+		uint16_t role = sites->list.items[i].role;
+
+		if (role >= SITE_LABEL_ENTER && role <= SITE_LABEL_RELEASE)
+			vec_remove(&sites->list, i);
+	}
+}
+
 static void find_named(struct sites *sites, const struct elf_file *elf, enum site_query_kind query)
 {
-	bool seen[ARRAY_SIZE(MARKERS)] = {0};
+	bool seen[ARRAY_SIZE(MARKERS)] = {0}, has_labels = false;
 	struct elf_symbol symbol;
 
 	for (size_t cursor = 0; elf_file_next_symbol(elf, &cursor, &symbol);) {
 		if (query != QUERY_MARKERS)
 			note_landmark(&sites->landmarks, elf, &symbol);
+		has_labels |= starts_with(symbol.name, SINCE_TORCH_2_0);
 		for (size_t i = 0; i < ARRAY_SIZE(MARKERS); i++) {
 			if (MARKERS[i].query != query || seen[i] ||
 			    !starts_with(symbol.name, MARKERS[i].symbol))
@@ -156,21 +170,23 @@ static void find_named(struct sites *sites, const struct elf_file *elf, enum sit
 			add_marker(sites, elf, &symbol, &MARKERS[i]);
 		}
 	}
+	if (!has_labels)
+		drop_labels(sites);
 }
 
-/* If the symbol is at::_ops::<joined>::call, returns the length of <joined>; otherwise 0. */
-static size_t parse_operator_symbol(const char *symbol, const char **joined)
+/* If the symbol is <prefix><name><rest>, with the name mangled, returns its length; otherwise 0. */
+static size_t parse_symbol(const char *symbol, const char *prefix, const char *rest,
+			   const char **name)
 {
 	char *end;
 
-	if (!starts_with(symbol, OPERATOR_PREFIX))
+	if (!starts_with(symbol, prefix))
 		return 0;
 
-	size_t length = strtoul(symbol + strlen(OPERATOR_PREFIX), &end, 10);
+	size_t length = strtoul(symbol + strlen(prefix), &end, 10);
 
-	*joined = end;
-	return length <= UINT8_MAX && length < strlen(end) &&
-			       starts_with(end + length, OPERATOR_METHOD)
+	*name = end;
+	return length <= UINT8_MAX && length < strlen(end) && starts_with(end + length, rest)
 		       ? length
 		       : 0;
 }
@@ -221,20 +237,47 @@ static void add_operator(struct sites *sites, const struct elf_file *elf, uint64
 		add_site(sites, elf, &exits[i], SITE_OPERATOR_EXIT, number);
 }
 
+/* torch 1.9 has no at::_ops. Its at::add(), at::add_out() and Tensor::add() each dispatch. */
+static void find_old_operators(struct sites *sites, const struct elf_file *elf,
+			       const struct schemas *schemas)
+{
+	struct elf_symbol function;
+
+	for (size_t cursor = 0; elf_file_next_symbol(elf, &cursor, &function);) {
+		const char *own;
+		size_t length = parse_symbol(function.name, "_ZN2at", "E", &own);
+
+		if (!length && !(length = parse_symbol(function.name, "_ZNK2at6Tensor", "E", &own)))
+			continue;
+
+		size_t skipped = starts_with(own, INLINED) ? min_u64(length, strlen(INLINED)) : 0;
+		cleanup_free char *name =
+			xasprintf("aten::%.*s", (int)(length - skipped), own + skipped);
+
+		if (ends_with(name, "_out") || ends_with(name, "_outf"))
+			*strrchr(name, '_') = '\0';
+		if (schemas_have(schemas, name + strlen("aten::")) && !is_unobserved(name))
+			add_operator(sites, elf, function.address, name, &(struct call_plan){0});
+	}
+}
+
 static void find_operators(struct sites *sites, const struct elf_file *elf, bool with_arguments)
 {
 	struct calling_convention convention = {
 		elf_file_machine(elf), sites->landmarks.symbols[LANDMARK_STD_OPTIONAL].address};
 	cleanup(schemas_free) struct schemas schemas = {0};
 	struct elf_symbol function;
+	bool is_old = true;
 
 	schemas_collect(&schemas, elf_file_section(elf, ".rodata"));
 	for (size_t cursor = 0; elf_file_next_symbol(elf, &cursor, &function);) {
 		const char *joined;
-		size_t length = parse_operator_symbol(function.name, &joined);
+		size_t length = parse_symbol(function.name, OPERATOR_PREFIX, OPERATOR_METHOD, &joined);
 
 		if (!length)
 			continue;
+
+		is_old = false;
 
 		struct schema schema = schemas_find(&schemas, joined, length);
 		cleanup_free char *name =
@@ -247,6 +290,8 @@ static void find_operators(struct sites *sites, const struct elf_file *elf, bool
 		if (!is_unobserved(name))
 			add_operator(sites, elf, function.address, name, &call);
 	}
+	if (is_old)
+		find_old_operators(sites, elf, &schemas);
 }
 
 /*
@@ -328,7 +373,7 @@ void sites_describe_markers(const struct sites found[QUERY_COUNT], messages *lim
 	    !sites_have(markers, SITE_LABEL_CONSTRUCT) || !sites_have(markers, SITE_LABEL_END))
 		vec_push(
 			limits,
-			xstrdup("labels: this libtorch has no record_function that profbpf knows"));
+			xstrdup("labels, and so data loading, optimizer steps and phases: this libtorch has no record_function that profbpf knows, as before torch 2.0"));
 	if (!sites_have(markers, SITE_BACKWARD_EXIT))
 		vec_push(limits, xstrdup("backward passes: this libtorch has no autograd engine "
 					 "that profbpf knows"));

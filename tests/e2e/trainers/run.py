@@ -14,6 +14,7 @@ import agents
 import faults
 import frameworks
 import gpus
+import hazards
 import inputs
 import loops
 import models
@@ -27,7 +28,8 @@ import torch
 def find(name):
     if name in models.MODELS:
         return models.training(name)
-    modules = (loops, oddities, inputs, stacks, agents, gpus, ranks, frameworks, faults, tenants)
+    modules = [loops, oddities, inputs, stacks, agents, gpus, ranks, frameworks, faults, tenants]
+    modules += [hazards]
     module = next(module for module in modules if hasattr(module, name))
     return getattr(module, name)()
 

@@ -247,6 +247,11 @@ static uint64_t offset_at(const struct gpu_reader *reader, uint64_t time_ns)
 	return offset;
 }
 
+uint64_t gpu_reader_bytes_since(const struct gpu_reader *reader, uint64_t time_ns)
+{
+	return reader->spool ? spool_offset(reader->spool) - offset_at(reader, time_ns) : 0;
+}
+
 void gpu_reader_hand_over(struct gpu_reader *reader, struct recording *recording)
 {
 	struct gpu_recording *gpu = &recording->gpu;

@@ -31,6 +31,8 @@ int gpu_reader_begin(struct gpu_reader *reader, struct agent_memory *memory);
 
 void gpu_reader_read(struct gpu_reader *reader);
 
+uint64_t gpu_reader_bytes_since(const struct gpu_reader *reader, uint64_t time_ns);
+
 /* Gives the recording all that has been read for it. */
 void gpu_reader_hand_over(struct gpu_reader *reader, struct recording *recording);
 

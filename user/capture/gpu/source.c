@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "capture/gpu/policy.h"
+#include "target/cgroups.h"
 #include "target/cuda_api.h"
 
 /* A window waits this long for a trainer with the driver to make its first call. */
@@ -13,6 +14,10 @@
 /* For the GPU to finish a window's work, beside the length of a step; and when leaving. */
 #define FINISH_NS (10 * NS_PER_S)
 #define HURRIED_FINISH_NS (2 * NS_PER_S)
+
+/* The buffers that CUPTI may be lent, and as much again for its own use. */
+#define CUPTI_ROOM_BYTES (256U << 20)
+#define NO_ROOM "the trainer is within 256 MB of its cgroup's memory limit, which CUPTI could pass"
 
 void gpu_source_init(struct gpu_source *gpu, enum inject_mode inject, struct probes *probes,
 		     const struct agent_source *agent, const struct windows *windows)
@@ -76,12 +81,19 @@ static bool is_cuda_11(const struct gpu_source *gpu)
 	return launch_probes_see_library(&gpu->launches, CUPTI_LIBRARY ".so.11");
 }
 
+static bool lacks_room(const struct gpu_source *gpu)
+{
+	return cgroups_memory_room(gpu->launches.probes->process) < CUPTI_ROOM_BYTES;
+}
+
 /* What can be told without loading anything. */
 static void vet(struct gpu_source *gpu)
 {
 	gpu->is_vetted = true;
 	if (!launch_probes_see_library(&gpu->launches, CUPTI_LIBRARY))
 		refuse(gpu, xstrdup(NO_CUPTI));
+	else if (lacks_room(gpu))
+		refuse(gpu, xstrdup(NO_ROOM));
 	else if (is_cuda_11(gpu) && gpu->inject == INJECT_AUTO)
 		decline(gpu, CUDA_11_RISK);
 }
@@ -129,6 +141,10 @@ static void prepare_cupti(struct gpu_source *gpu, bool for_window)
 		cupti_session_link(cupti, &gpu->agent->link, process);
 	} else if (cupti->stage == CUPTI_IDLE && may_start(gpu) && for_window &&
 		   !gpu->windows->open) {
+		if (lacks_room(gpu)) {
+			refuse(gpu, xstrdup(NO_ROOM));
+			return;
+		}
 		if (!cupti->began_ns)
 			log_notice("pid %d: starting CUPTI; a torch.profiler that runs in the "
 				   "trainer meanwhile may get no GPU events, then or later",

@@ -7,9 +7,13 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/revival.h"
 
 /* Enough for a thread in a throttled cgroup to get its turn. */
 #define PATIENCE_NS (2 * NS_PER_S)
+
+/* If we are stopped, so is the thread that we hold. */
+#define LONGEST_STOP_NS (50 * NS_PER_MS)
 
 #define SYSTEM_CALL_STOP (SIGTRAP | 0x80)
 #define INTERRUPT_STOP (SIGTRAP | PTRACE_EVENT_STOP << 8)
@@ -47,6 +51,7 @@ static int wait_for_stop(struct tracee *tracee, uint64_t deadline_ns)
 int tracee_stop(struct tracee *tracee, pid_t tid)
 {
 	*tracee = (struct tracee){0};
+	revival_set(LONGEST_STOP_NS);
 	if (ptrace(PTRACE_SEIZE, tid, NULL, (long)PTRACE_O_TRACESYSGOOD))
 		return -errno;
 	tracee->tid = tid;

@@ -17,7 +17,14 @@ pytestmark = pytest.mark.long
 LATER_PHASES = ["marker probes: placing", "attached to", "window probes placed", "step 3 began"]
 LATER_PHASES += ["window probes removed"]
 OPTIONS = ["-v", "--step=optimizer", "--active=2", "--all"]
-SMALL_DISK = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=200m x /mnt; exec "$@"', "-"]
+SMALL_DISK = [
+    "unshare",
+    "--mount",
+    "sh",
+    "-c",
+    'mount -t tmpfs -o size=200m x /mnt; exec "$@"',
+    "-",
+]
 
 
 def phases(source):

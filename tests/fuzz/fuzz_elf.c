@@ -12,7 +12,8 @@ FUZZ()
 		return 0;
 	for (int kind = 0; kind <= QUERY_CUDA; kind++) {
 		cleanup(sites_free) struct sites sites = {0};
-		/* The padding of the file's identification picks where a label's exit returns to. */
+		/* The padding of the file's identification picks where a label's exit returns to.
+		 */
 		struct site_query query = {kind, (uint64_t)data[14] << 8 | data[15], true};
 
 		sites_find(&sites, elf, query);

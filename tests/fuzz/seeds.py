@@ -19,7 +19,9 @@ def schemas(_):
         "_ZN2at4_ops3cat4callERKN3c108IListRefINS_6TensorEEEl",
         "_ZN2at4_ops7uniform4callERKNS_6TensorEddN3c108ArrayRefINS5_6ScalarEEESt5arrayIbLm3EE",
     ]
-    strings = "aten::sum.dim_IntList(Tensor self) -> Tensor\0sspsum.out(Tensor(a!) out) -> Tensor(a!)"
+    strings = (
+        "aten::sum.dim_IntList(Tensor self) -> Tensor\0sspsum.out(Tensor(a!) out) -> Tensor(a!)"
+    )
     return [f"sum_dim_IntList\0{symbol}\0{strings}\0".encode() for symbol in symbols]
 
 
@@ -96,7 +98,8 @@ def chunks(_):
         records = [(2, 1, b"gloo:all_reduce", b"", 8), (0, 2, b"aten::mm", matrix * 2), (4, 5)]
         records += [(1, 2), (3, 1), (0, 3, node), (5, 5), (0, 4, b"MmBackward0"), (1, 4), (1, 3)]
         return b"".join(
-            record(kind, start + 100 * number, *rest) for number, (kind, *rest) in enumerate(records)
+            record(kind, start + 100 * number, *rest)
+            for number, (kind, *rest) in enumerate(records)
         )
 
     return [thread(10) + thread(60)]
@@ -110,7 +113,9 @@ def gpu_ring(_):
         return record(kind, struct.pack("=IQQQ", 1, 100 + 500 * kind, 400 + 500 * kind, 7) + rest)
 
     details = struct.pack("4I2Q7IHBB", 0, 1, 7, 0, 0, 64, 2, 1, 1, 64, 1, 1, 16, 32, 1, 3)
-    device = struct.pack("=IQQ12I", 0, 7, 1 << 30, 8, 0, 108, 32, 64, 32, *[1 << 16] * 2, 1024, 99, 99, 0)
+    device = struct.pack(
+        "=IQQ12I", 0, 7, 1 << 30, 8, 0, 108, 32, 64, 32, *[1 << 16] * 2, 1024, 99, 99, 0
+    )
     records = [record(6, struct.pack("=IQ", 16, 7) + b"cudaLaunchKernel"), record(7, device)]
     records += [record(8, struct.pack("3I", 1, 0, 0)), record(9, struct.pack("=I3Q", 0, 1, 1, 1))]
     records += [event(kind, struct.pack("II", 1, 211)) for kind in (0, 1)]
@@ -123,7 +128,9 @@ def trace(_):
     memory = {"Device Type": 0, "Addr": 8, "Bytes": 64, "Total Allocated": 64}
     events = [step(1, 0, 500), step(2, 500, 500), *launch(10, 200, 50), *launch(510, 700, 50)]
     events += [
-        span("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 1, 5, "user_annotation"),
+        span(
+            "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", 1, 5, "user_annotation"
+        ),
         span("train.py(3): main", 300, 100, "python_function"),
         span("nn.Module: Linear_0", 305, 50, "python_function"),
         span("aten::mm", 310, 10, **shapes),
@@ -145,7 +152,12 @@ def trace(_):
 
 def config(_):
     ours = {"active": 5, "with_stack": True, "ranks": [0, 1], "duration": None, "to": "chrome"}
-    ours |= {"name": "{env:A:b}-{step}", "step": "label:x", "max_window": "1M", "step-timeout": "2s"}
+    ours |= {
+        "name": "{env:A:b}-{step}",
+        "step": "label:x",
+        "max_window": "1M",
+        "step-timeout": "2s",
+    }
     mmcv = {"type": "ProfilerHook", "by_epoch": False, "profile_iters": 3, "activities": ["cpu"]}
     mmcv |= {"schedule": {"wait": 1, "warmup": 1, "active": 1}}
     mmcv |= {"on_trace_ready": {"type": "log_trace", "sort_by": "cpu_time_total"}}

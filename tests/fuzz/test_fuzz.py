@@ -19,7 +19,11 @@ def test_target(build, request, tmp_path, target):
     for number, seed in enumerate(getattr(seeds, target)(build / "fuzz")):
         (tmp_path / str(number)).write_bytes(seed)
     seconds = request.config.getoption("--fuzz-seconds")
-    length = [f"-max_total_time={seconds}"] if seconds else ["-seed=1", f"-runs={RUNS.get(target, 50_000)}"]
+    length = (
+        [f"-max_total_time={seconds}"]
+        if seconds
+        else ["-seed=1", f"-runs={RUNS.get(target, 50_000)}"]
+    )
     options = ["-timeout=20", "-close_fd_mask=3", f"-artifact_prefix={build}/fuzz/{target}-"]
     command = [build / f"fuzz/tests/fuzz/fuzz_{target}", *length, *options, tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")

@@ -22,7 +22,8 @@ TEST(whatever_captures_cost_they_keep_to_the_budget)
 			now_ns = next_ns;
 			if (!budget_affords(&budget, &RULES, 2))
 				continue;
-			budget_spend(&budget, (usual_ms + next_random(&random, usual_ms)) * NS_PER_MS,
+			budget_spend(&budget,
+				     (usual_ms + next_random(&random, usual_ms)) * NS_PER_MS,
 				     false);
 			captures++;
 		}

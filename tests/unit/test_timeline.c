@@ -274,7 +274,8 @@ TEST(any_calls_have_the_self_times_of_a_count_by_moments)
 				depth++;
 			} else if (choice < 11 && depth) {
 				depth--;
-				hit(rig, SPOOL_EXIT, open[depth], now_ns, 100000 - 100 * depth - 50);
+				hit(rig, SPOOL_EXIT, open[depth], now_ns,
+				    100000 - 100 * depth - 50);
 			} else if (choice == 11 && depth) {
 				depth = next_random(&random, depth);
 				hit(rig, SPOOL_UNWIND, 'a', now_ns, 100000 - 100 * depth);

@@ -246,7 +246,8 @@ TEST(any_schedule_with_late_probes_gives_whole_windows)
 			assert_non_null(window);
 			assert_int_equal(window->steps.count, schedule.active);
 
-			uint64_t first = window->steps.items[0].number, at_ns = window->begin.time_ns;
+			uint64_t first = window->steps.items[0].number,
+				 at_ns = window->begin.time_ns;
 			uint64_t due = schedule_first_active(&schedule, cycle);
 
 			assert_true(first >= max_u64(due, next_free));

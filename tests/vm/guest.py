@@ -56,7 +56,10 @@ def boot(architecture, guest_root, root, script, scratch):
     command += ["-initrd", make_initramfs(guest_root, root, script, scratch / "initial")]
     command += ["-append", f"console={console} quiet panic=-1 mitigations=off"]
     for path, tag in ("/", "host,readonly=on"), (out, "out"):
-        command += ["-virtfs", f"local,path={path},security_model=none,multidevs=remap,mount_tag={tag}"]
+        command += [
+            "-virtfs",
+            f"local,path={path},security_model=none,multidevs=remap,mount_tag={tag}",
+        ]
     result = subprocess.run(command, input="", capture_output=True, text=True, timeout=DEADLINE)
     assert (out / "status").exists(), result.stdout + result.stderr
     assert (out / "status").read_text() == "0\n", (out / "log").read_text()[-5000:]

@@ -236,7 +236,8 @@ static int report_failure(const struct probe_set *set)
 		return log_error(set->error,
 				 "pid %d is within %" PRIu64 " MB of its cgroup's memory limit, so "
 				 "the %s probes could get it killed; raise the limit",
-				 process->pid, ((bytes_copied(set) + CGROUPS_SPARE_BYTES) >> 20) + 1,
+				 process->pid,
+				 ((bytes_copied(set) + CGROUPS_SPARE_BYTES) >> 20) + 1,
 				 set->options.name);
 	if (set->error == ERROR_NOT_IN_MEMORY)
 		return log_error(

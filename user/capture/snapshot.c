@@ -180,7 +180,9 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 			*map_at(&by_inner_id, id) = i;
 	}
 	for (int count = 0;
-	     count < MAX_PYTHON_THREADS && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < deadline_ns && python_next_thread(python, &state, &running); count++) {
+	     count < MAX_PYTHON_THREADS && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < deadline_ns &&
+	     python_next_thread(python, &state, &running);
+	     count++) {
 		struct thread_snapshot *thread =
 			thread_of(snapshot, python, &by_inner_id, running.pthread);
 

@@ -8,7 +8,9 @@ int service_init(struct service *service, const struct service_options *options,
 		 const pid_list *pids, int wake)
 {
 	*service = (struct service){
-		.orders = {.options = &options->orders, .node = &service->node, .store = &service->store},
+		.orders = {.options = &options->orders,
+			   .node = &service->node,
+			   .store = &service->store},
 		.sampling = {.options = &options->sampling, .orders = &service->orders},
 	};
 	if (node_init(&service->node, &options->node, pids, wake) ||

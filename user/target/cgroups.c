@@ -16,9 +16,11 @@
 static const struct memory_files {
 	const char *limit, *usage, *reclaimable[3];
 } MEMORY_FILES[] = {
-	{"memory.limit_in_bytes", "memory.usage_in_bytes",
+	{"memory.limit_in_bytes",
+	 "memory.usage_in_bytes",
 	 {"\ntotal_inactive_file ", "\ntotal_active_file ", "\ntotal_slab_reclaimable "}},
-	{"memory.max", "memory.current",
+	{"memory.max",
+	 "memory.current",
 	 {"\ninactive_file ", "\nactive_file ", "\nslab_reclaimable "}},
 };
 

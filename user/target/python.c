@@ -138,7 +138,8 @@ int python_init(struct python *python, const struct process *process, const stru
 {
 	uint64_t runtime = sites_landmark(sites, library, LANDMARK_PYTHON_RUNTIME);
 
-	*python = (struct python){.process = process, .max_line_table = MAX_LINE_TABLE,
+	*python = (struct python){.process = process,
+				  .max_line_table = MAX_LINE_TABLE,
 				  .code_type = sites_landmark(sites, library, LANDMARK_CODE_TYPE)};
 	if (!runtime || !python->code_type)
 		return -ENOENT;
@@ -193,7 +194,8 @@ int python_read_code(const struct python *python, const struct python_frame *fra
 	uint64_t lines = python_peek(python, code + python->code_lines),
 		 size = python_peek(python, lines + OBJECT_SIZE);
 
-	if (python_peek(python, code + OBJECT_TYPE) != python->code_type || size > python->max_line_table ||
+	if (python_peek(python, code + OBJECT_TYPE) != python->code_type ||
+	    size > python->max_line_table ||
 	    (frame->check && frame->check != code_check(name, file, first_line)))
 		return -EIO;
 	*ret = (struct python_code){

@@ -272,7 +272,8 @@ static void find_operators(struct sites *sites, const struct elf_file *elf, bool
 	schemas_collect(&schemas, elf_file_section(elf, ".rodata"));
 	for (size_t cursor = 0; elf_file_next_symbol(elf, &cursor, &function);) {
 		const char *joined;
-		size_t length = parse_symbol(function.name, OPERATOR_PREFIX, OPERATOR_METHOD, &joined);
+		size_t length =
+			parse_symbol(function.name, OPERATOR_PREFIX, OPERATOR_METHOD, &joined);
 
 		if (!length)
 			continue;
@@ -371,9 +372,9 @@ void sites_describe_markers(const struct sites found[QUERY_COUNT], messages *lim
 	if (!(sites_have(markers, SITE_LABEL_ENTER) ||
 	      sites_have(markers, SITE_LABEL_ENTER_OLD_ABI)) ||
 	    !sites_have(markers, SITE_LABEL_CONSTRUCT) || !sites_have(markers, SITE_LABEL_END))
-		vec_push(
-			limits,
-			xstrdup("labels, and so data loading, optimizer steps and phases: this libtorch has no record_function that profbpf knows, as before torch 2.0"));
+		vec_push(limits, xstrdup("labels, and so data loading, optimizer steps and phases: "
+					 "this libtorch has no record_function that profbpf knows, "
+					 "as before torch 2.0"));
 	if (!sites_have(markers, SITE_BACKWARD_EXIT))
 		vec_push(limits, xstrdup("backward passes: this libtorch has no autograd engine "
 					 "that profbpf knows"));

@@ -61,7 +61,9 @@ def heavy_layers():
     }
     expected = {}
     for name, case in cases.items():
-        with importlib.import_module("torch.utils.flop_counter").FlopCounterMode(display=False) as counter:
+        with importlib.import_module("torch.utils.flop_counter").FlopCounterMode(
+            display=False
+        ) as counter:
             case().sum().backward()
         expected[name] = counter.get_total_flops()
     expected["transposed"] = 3 * 2 * (2 * 3 * 5 * 5) * (4 * 3 * 3)  # torch 2.1 overcounts it

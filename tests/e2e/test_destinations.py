@@ -135,7 +135,7 @@ class Seaweed(Process):
             "-volume.minFreeSpace=0",
         ]
         super().__init__([*private_network.PREFIX, weed, "server", *options], cwd=directory)
-        self.inside = ["nsenter", f"--net=/proc/{self.pid}/ns/net"]
+        self.prefix = ["nsenter", f"--net=/proc/{self.pid}/ns/net"]
         self.err.find("Start Seaweed S3 API Server")
         wait_until(lambda: self.request("traces", "-X", "PUT").returncode == 0)
 
@@ -143,15 +143,36 @@ class Seaweed(Process):
         signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", "key:se/cr+et"]
         signed += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]
         command = ["curl", "-sf", "--noproxy", "*", *signed, *options, f"{self.ENDPOINT}/{path}"]
-        return subprocess.run([*self.inside, *command], capture_output=True)
+        return subprocess.run([*self.prefix, *command], capture_output=True)
 
 
-@pytest.mark.frameworks
-def test_s3(trainer, profbpf, started, python, tmp_path):
+@pytest.fixture
+def seaweed(started, python, tmp_path):
     weed = Path(python).parent / "weed"
     if not weed.exists():
         pytest.skip("SeaweedFS comes from conda-forge, and there is no micromamba")
-    server, running = started(Seaweed(weed, tmp_path / "server")), trainer("plain")
+    return started(Seaweed(weed, tmp_path / "server"))
+
+
+@pytest.mark.frameworks
+def test_the_service_stores_in_s3(trainer, serve, seaweed):
+    running = trainer("plain")
+    environment = NO_PROXY | {"AWS_ENDPOINT_URL": seaweed.ENDPOINT}
+    environment |= {"AWS_ACCESS_KEY_ID": "key", "AWS_SECRET_ACCESS_KEY": "se/cr+et"}
+    options = ["--pid", running.pid, "--upload=s3://traces/fleet"]
+    service = serve(*options, on=seaweed, env=environment).watching(running.pid)
+    capture = service.capture("duration=50ms")
+    service.err.find("is uploaded")
+
+    assert "findings.txt" in capture["files"]
+    for name in capture["files"]:
+        stored = seaweed.request(f"traces/fleet/{capture['id']}/{name}").stdout
+        assert stored == (service.store / capture["id"] / name).read_bytes()
+
+
+@pytest.mark.frameworks
+def test_s3(trainer, profbpf, seaweed, tmp_path):
+    server, running = seaweed, trainer("plain")
     (tmp_path / ".aws").mkdir()
     (tmp_path / ".aws/credentials").write_text(
         "[default]\naws_access_key_id=other\n"
@@ -164,7 +185,7 @@ def test_s3(trainer, profbpf, started, python, tmp_path):
 
     def upload(environment, *options):
         arguments = [*documented("s3://", running.pid), *options]
-        return profbpf(*arguments, prefix=server.inside, env=base | environment)
+        return profbpf(*arguments, prefix=server.prefix, env=base | environment)
 
     session = upload(variables | {"AWS_SECRET_ACCESS_KEY": "se/cr+et"})
     assert session.wait() == 0, session.err.text

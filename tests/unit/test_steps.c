@@ -79,7 +79,7 @@ static void check(enum step_mode mode, const char *expected)
 			markers[strlen(markers)] = *at;
 	}
 	player.steps =
-		steps_create((struct step_choice){mode, "name", 0},
+		steps_create((struct step_choice){.mode = mode, .name = "name"},
 			     (struct steps_listener){on_boundary, on_revise, on_restart, &player});
 	play(&player, markers);
 	steps_destroy(&player.steps);
@@ -157,7 +157,7 @@ TEST(a_rule_fixed_during_validation_follows_training)
 
 TEST(labels_are_told_apart)
 {
-	struct steps *steps = steps_create((struct step_choice){STEP_LABEL, "iter*", 0},
+	struct steps *steps = steps_create((struct step_choice){.mode = STEP_LABEL, .name = "iter*"},
 					   (struct steps_listener){0});
 
 	assert_int_equal(steps_classify(steps, "iter 7", 6), MARKER_CHOSEN);

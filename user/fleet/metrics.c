@@ -302,8 +302,8 @@ void metrics_write(FILE *out, struct service *service)
 	struct scrape scrape = {out, &service->node,
 				.trainers = listing_collect(&service->node, false)};
 
-	vec_for_each (trainer, &scrape.trainers)
-		vec_push(&scrape.labels, labels_of(*trainer));
+	for (size_t i = 0; i < scrape.trainers.count; i++)
+		vec_push(&scrape.labels, labels_of(scrape.trainers.items[i]));
 	write_trainers(&scrape);
 	write_service(&scrape, service);
 	vec_free(&scrape.trainers);

@@ -40,7 +40,9 @@ def python(request):
 @pytest.fixture
 def in_fresh_root(python, tmp_path):
     if not python.resolve().is_relative_to(python.parents[1].resolve()):
-        pytest.skip("this Python needs files outside its environment; one from conda-forge does not")
+        pytest.skip(
+            "this Python needs files outside its environment; one from conda-forge does not"
+        )
 
     def run(script):
         mounts = ["unshare", "--mount", "sh", "-c", MOUNTING, python.parents[1]]
@@ -100,8 +102,12 @@ def test_the_tarball_under_the_glibc_of_rhel_9(request, unpacked, python, tmp_pa
 
 def test_the_man_page_has_every_option(unpacked):
     command = ["man", "--warnings", "--local-file", unpacked / "share/man/man1/profbpf.1.gz"]
-    page = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MANWIDTH": "100"})
-    names = re.findall(r'(?:\.name = |OF_SERVE\()"([\w-]+)"', (CHECKOUT / "user/cli/option_table.c").read_text())
+    page = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"MANWIDTH": "100"}
+    )
+    names = re.findall(
+        r'(?:\.name = |OF_SERVE\()"([\w-]+)"', (CHECKOUT / "user/cli/option_table.c").read_text()
+    )
 
     assert (page.returncode, page.stderr) == (0, "")
     assert len(names) > 50
@@ -119,7 +125,12 @@ def test_the_man_page_has_every_option(unpacked):
     ],
 )
 def test_completion(unpacked, typed, offered):
-    script = '. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _profbpf "$1" "${@: -1}" "${@: -2:1}"'
+    script = (
+        '. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _profbpf "$1" "${@: -1}" "${@: -2:1}"'
+    )
     completion = unpacked / "share/bash-completion/completions/profbpf"
     words = [unpacked / "bin/profbpf", *typed.split()]
-    assert output("bash", "-c", f"{script}; echo ${{COMPREPLY[*]}}", completion, *words) == f"{offered}\n"
+    assert (
+        output("bash", "-c", f"{script}; echo ${{COMPREPLY[*]}}", completion, *words)
+        == f"{offered}\n"
+    )

@@ -157,8 +157,9 @@ TEST(a_rule_fixed_during_validation_follows_training)
 
 TEST(labels_are_told_apart)
 {
-	struct steps *steps = steps_create((struct step_choice){.mode = STEP_LABEL, .name = "iter*"},
-					   (struct steps_listener){0});
+	struct steps *steps =
+		steps_create((struct step_choice){.mode = STEP_LABEL, .name = "iter*"},
+			     (struct steps_listener){0});
 
 	assert_int_equal(steps_classify(steps, "iter 7", 6), MARKER_CHOSEN);
 	assert_int_equal(steps_classify(steps, "iter", 3), MARKER_OTHER);

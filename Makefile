@@ -15,7 +15,7 @@ USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -Iuser -Iinclude -isystem $(BUILD)/bpf $(
 BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
 	-idirafter /usr/include/$(shell cc -print-multiarch 2>/dev/null) -Wall $(if $(WERROR),-Werror)
 LDLIBS := $(LINKAGE) -lbpf -lelf -lcapstone -liberty -lz -lcjson -lmicrohttpd -lnghttp2 \
-	-Wl,-Bdynamic -pthread
+	-Wl,-Bdynamic,--build-id -pthread
 
 # The agent names no library and no symbol version, so that it loads under any glibc. It takes
 # none of CFLAGS, which may call for more than that.

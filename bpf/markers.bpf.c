@@ -289,12 +289,13 @@ SEC("?uprobe")
 int on_marker_with_stacks(struct registers *regs)
 {
 	const struct marker_site *site = site_at(PROBE_ADDRESS(regs));
-	struct thread_state *thread = settings.recording ? this_thread() : NULL;
 
 	if (!site)
 		return 0;
 
 	__u32 role = site->role, call = FIRST_ARGUMENT(regs);
+	struct thread_state *thread =
+		settings.recording || role == SITE_AGENT ? this_thread() : NULL;
 	bool label_enters = role == SITE_LABEL_ENTER || role == SITE_LABEL_ENTER_OLD_ABI;
 
 	if (role == SITE_AGENT) {

@@ -10,9 +10,6 @@
 /* pthread_self() is the thread pointer on x86-64, and one struct pthread below it on arm64. */
 #define PTHREAD_BYTES 4096
 
-/* Since 3.14 the low bits of a reference on the interpreter's stack are tags. */
-#define UNTAGGED(reference) ((reference) & ~7ULL)
-
 #define FRAME_WORDS 16UL
 
 /* At a fetch, Lightning's iterator over the loader is among so many of the innermost. */

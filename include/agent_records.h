@@ -11,6 +11,7 @@
 
 #include "gpu_records.h"
 #include "input_records.h"
+#include "stack_records.h"
 
 #define AGENT_MAGIC 0x746e656761667062ULL /* "bpfagent" */
 #define AGENT_PROTOCOL 1
@@ -36,7 +37,12 @@ struct agent_request {
 	__u32 session; /* 0: be idle */
 	__u32 wanted;  /* abilities */
 	struct tensor_layout tensors;
-	__u8 spare[104];
+	/*
+	 * Its `module_call` may be set during a session. That says that the layout is proven, and
+	 * lets the agent read stacks itself.
+	 */
+	struct python_layout python;
+	__u8 spare[56];
 };
 
 struct agent_control {
@@ -118,6 +124,7 @@ enum agent_record_kind {
 	 */
 	AGENT_NODE_MADE,
 	AGENT_NODE_RUNS,
+	AGENT_STACK, /* `detail` is its cause, and its frames follow, innermost first */
 };
 
 enum agent_record_flag {
@@ -125,6 +132,7 @@ enum agent_record_flag {
 	AGENT_NAME_CUT = 1 << 1,
 	AGENT_INPUTS_CUT = 1 << 2,
 	AGENT_LABEL = 1 << 3, /* of a range: torch shows it as an annotation */
+	AGENT_STACK_CUT = 1 << 4,
 };
 
 struct agent_record {
@@ -145,3 +153,5 @@ _Static_assert(__builtin_offsetof(struct agent_memory, ring) == 1024, "released 
 _Static_assert(__builtin_offsetof(struct agent_memory, gpu) == 4096, "released layout");
 _Static_assert(sizeof(struct agent_memory) == (64U << 10) + (64U << 20), "released layout");
 _Static_assert(sizeof(struct agent_record) == 24, "released layout");
+_Static_assert(sizeof(struct python_layout) == 48 && sizeof(struct python_frame) == 32,
+	       "released layout");

@@ -1,4 +1,4 @@
-/* Python stacks: where BPF finds the frames, and what it records of each. */
+/* Python stacks: where BPF and the agent find the frames, and what they record of each. */
 #pragma once
 
 #include <linux/types.h>
@@ -12,6 +12,9 @@
 
 /* Owners from this one up mark the interpreter's own shim frames. */
 #define FIRST_SHIM_OWNER 3
+
+/* Since 3.14 the low bits of a reference on the interpreter's stack are tags. */
+#define UNTAGGED(reference) ((reference) & ~7ULL)
 
 /* Offsets into CPython's structures. */
 struct python_layout {

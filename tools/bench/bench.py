@@ -2,21 +2,35 @@
 
 import json
 import re
+import signal
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Optional
 
-WINDOW_STEPS = {"op-bound": 200, "transformer": 30}
-HEADER_KEYS = (b"baseTimeNanoseconds", b"lost_events")
+WINDOW_STEPS = 200
+AGENT = "--inject=always"
+NEIGHBOURS = 10
+SETTLING_SECONDS = 0.3
 
 
 def pipe(stream: Optional[IO[str]]) -> IO[str]:
     assert stream is not None
     return stream
+
+
+def window(steps: int) -> list[str]:
+    return ["--wait=0", "--warmup=0", f"--active={steps}"]
+
+
+def spread(values: list[float], scale: float = 1, digits: int = 0) -> str:
+    low, middle, high = (f(values) / scale for f in (min, statistics.median, max))
+    return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
 
 @dataclass
@@ -28,24 +42,35 @@ class Run:
     ended: int
     torch: str
     window: tuple[float, float] = (0, float("inf"))
+    usual: float = 0
     facts: dict[str, float] = field(default_factory=dict)
 
-    def step(self) -> float:
+    def steps(self) -> list[int]:
         first, last = self.window
-        pairs = zip(self.edges, self.edges[1:])
-        return statistics.median(b - a for a, b in pairs if first <= a and b <= last)
+        return [b - a for a, b in zip(self.edges, self.edges[1:]) if first <= a and b <= last]
 
-    def longest_stall(self, usual: float) -> float:
-        marks = [self.began, *self.edges, self.ended]
-        return max(b - a for a, b in zip(marks, marks[1:])) - usual
+    def step(self) -> float:
+        return statistics.median(self.steps())
 
-    def time_lost(self, usual: float) -> float:
-        return self.ended - self.began - usual * (len(self.edges) - 1)
+    def added(self) -> float:
+        return statistics.mean(self.steps()) - self.usual
+
+    def time_lost(self) -> float:
+        return self.ended - self.began - self.usual * (len(self.edges) - 1)
+
+    def longest_stall(self) -> float:
+        """A change of pace is no stall, so each step is held against the slower of its sides."""
+        steps = [b - a for a, b in zip(self.edges, self.edges[1:])]
+        stalls: list[float] = [self.edges[0] - self.began, self.ended - self.edges[-1]]
+        for at, step in enumerate(steps):
+            sides = steps[max(0, at - NEIGHBOURS) : at], steps[at + 1 : at + 1 + NEIGHBOURS]
+            stalls.append(step - max(statistics.median(side) for side in sides if side))
+        return max(stalls)
 
 
 class Bench:
     def __init__(self, build: Path, name: str, scratch: Path) -> None:
-        self.build, self.steps, self.trace = build, WINDOW_STEPS[name], scratch / "trace.json"
+        self.build, self.trace = build, scratch / "trace.json"
         command = [sys.executable, str(Path(__file__).with_name("workload.py")), name]
         self.trainer = subprocess.Popen(
             command,
@@ -69,43 +94,101 @@ class Bench:
         self.send(request)
         return Run(**json.loads(pipe(self.trainer.stdout).readline()))
 
+    def train_for(self, seconds: float) -> Run:
+        self.send("free")
+        time.sleep(seconds)
+        return self.ask("")
+
+    def between_baselines(self, way: Callable[[], Run]) -> Run:
+        """The machine's speed drifts, so the usual step is taken just before and just after."""
+        self.trace.unlink(missing_ok=True)
+        before = self.train_for(SETTLING_SECONDS)
+        run = way()
+        after = self.train_for(SETTLING_SECONDS)
+        run.usual = statistics.mean(before.steps() + after.steps())
+        return run
+
     def unprofiled(self) -> Run:
-        return self.ask(f"steps {self.steps}")
+        return self.ask(f"steps {2 * WINDOW_STEPS}")
 
-    def torch_profiler(self, request: str = "torch") -> Run:
-        return self.ask(f"{request} {self.steps} {self.trace}")
+    def torch_profiler(self, kind: str, steps: int = WINDOW_STEPS) -> Run:
+        run = self.ask(f"{kind} {steps} {self.trace}")
+        run.window = (run.edges[-1 - steps], run.edges[-1])
+        run.facts = {"export": run.ended - run.edges[-1]}
+        return run
 
-    def empty_probes(self) -> Run:
+    def py_spy(self, program: Path) -> Run:
+        """At its default rate, for as long as a window takes."""
+        seconds = WINDOW_STEPS * self.ask("steps 20").step() / 1e9
+        options = [f"--pid={self.trainer.pid}", "--format=speedscope", f"--output={self.trace}"]
+        self.send("free")
+        with subprocess.Popen(
+            [program, "record", *options], stdout=subprocess.PIPE, text=True
+        ) as spy:
+            if "Sampling" not in pipe(spy.stdout).readline():
+                sys.exit("py-spy failed")
+            first = time.time_ns()
+            time.sleep(seconds)
+            last = time.time_ns()
+            spy.send_signal(signal.SIGINT)
+            spy.communicate()
+        run = self.ask("")
+        run.window, run.facts = (first, last), {"export": self.trace.stat().st_ctime_ns - last}
+        return run
+
+    def command(self, *options: str) -> list[str]:
+        fixed = [f"--pid={self.trainer.pid}", f"--json-trace-path={self.trace}"]
+        return [str(self.build / "profbpf"), *fixed, *options]
+
+    def profbpf(self, *options: str, observe: Callable[[int], None] = lambda _: None) -> Run:
+        self.send("free")
+        launched = time.time_ns()
+        with subprocess.Popen(
+            self.command(*options), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env={}
+        ) as profbpf:
+            observe(profbpf.pid)
+        run = self.ask("")
+        if profbpf.returncode:
+            sys.exit(f"failed: {profbpf.args!r}")
+
+        with self.trace.open("rb") as file:  # too large to be worth parsing
+            head = file.read(9999)
+            file.seek(-999, 2)
+            tail = file.read()
+        keys = b"baseTimeNanoseconds", b"lost_events"
+        base, lost = (int(re.findall(rb'"%s": (\d+)' % key, head)[0]) for key in keys)
+        first, last = (base + 1000 * int(ts) for ts in re.findall(rb'"ts": (\d+)', tail)[-2:])
+        if (AGENT in options) != (b'"operator_source": "agent"' in head):
+            sys.exit("the agent could not be loaded")
+        run.window = (first, last)
+        finished = self.trace.stat().st_ctime_ns
+        run.facts = {"armed": first - launched, "export": finished - last, "lost": lost}
+        return run
+
+    def count_in_trace(self, text: bytes) -> int:
+        with self.trace.open("rb") as file:
+            return sum(text in line for line in file)
+
+    @contextmanager
+    def under_profbpf(self, *options: str) -> Iterator[None]:
+        self.send("free")
+        with subprocess.Popen(
+            self.command(*options), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        ) as profbpf:
+            if not any("attached to" in line for line in pipe(profbpf.stderr)):
+                sys.exit("profbpf failed")
+            time.sleep(SETTLING_SECONDS)
+            self.ask("")
+            yield
+            profbpf.terminate()
+            profbpf.communicate()
+
+    @contextmanager
+    def under_empty_probes(self) -> Iterator[None]:
         command = [str(self.build / "tools/bench/empty_probes"), str(self.trainer.pid)]
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as probes:
             if not pipe(probes.stdout).readline():
                 sys.exit("empty_probes failed")
-            return self.unprofiled()
-
-    def command(self, *options: str) -> list[str]:
-        fixed = [f"--pid={self.trainer.pid}", "--wait=0", "--warmup=0"]
-        return [str(self.build / "profbpf"), *fixed, f"--json-trace-path={self.trace}", *options]
-
-    def profbpf(self, *options: str) -> Run:
-        command = self.command(f"--active={self.steps}", *options)
-        self.send("free")
-        launched = time.time_ns()
-        subprocess.run(command, check=True, capture_output=True, env={})
-        run = self.ask("")
-
-        text = self.trace.read_bytes()  # too large to be worth parsing
-        base, lost = (int(re.findall(rb'"%s": (\d+)' % key, text[:9999])[0]) for key in HEADER_KEYS)
-        first, last = (
-            base + 1000 * int(ts) for ts in re.findall(rb'"ts": (\d+)', text[-999:])[-2:]
-        )
-        if ("--inject=always" in options) != (b'"operator_source": "agent"' in text[:9999]):
-            sys.exit("the agent could not be loaded")
-        run.window = (first, last)
-        run.facts = {
-            "operators": text.count(b'"name": "aten::') / self.steps,
-            "recording_after": first - launched,
-            "lost": lost,
-        }
-        return run
+            yield

@@ -9,16 +9,10 @@
 #include "capture/uprobe_multi.h"
 #include "target/site_finder.h"
 
-static int hold_probes(struct probe_set_options *options, const struct sites *sites)
+static int hold_probes(const struct probe_set_options *options)
 {
-	cleanup_free uint64_t *offsets = xcalloc(sites->list.count, sizeof(*offsets));
-	eventfd_t changes;
-
-	vec_for_each (site, &sites->list)
-		offsets[options->count++] = site->offset;
-	options->offsets = offsets;
-
 	cleanup(probe_set_destroy) struct probe_set *set = probe_set_create(options);
+	eventfd_t changes;
 
 	probe_set_want(set, true);
 	if (probe_set_poll(set) || eventfd_read(options->wake, &changes) || probe_set_poll(set))
@@ -47,5 +41,7 @@ int main(int argc, char **argv)
 	    site_finder_finish(&finder, true, &sites))
 		return 1;
 	options.program = uprobe_load_empty_program(options.method == UPROBES_MULTI);
-	return hold_probes(&options, &sites);
+	options.sites = sites.list.items;
+	options.count = sites.list.count;
+	return hold_probes(&options);
 }

@@ -1,103 +1,111 @@
 """`make bench`: what each way of profiling costs a trainer, in interleaved rounds."""
 
 import argparse
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from agent import AgentCost, measure_agent
-from bench import WINDOW_STEPS, Bench, Run
+from bench import AGENT, WINDOW_STEPS, Bench, Run, spread, window
+from goals import Goal, check, goals_of_scale, goals_of_turns, goals_of_windows
+from scale import measure_scale
+from turns import measure_in_turns
+
+WORKLOADS = ["op-bound", "cnn", "transformer"]
+PARTS = [*WORKLOADS, "turns", "scale"]
+COLUMNS = ["step, ms", "slowdown", "time lost, ms", "longest stall, ms", "to the file, ms"]
 
 
-def spread(values: list[float], scale: float = 1, digits: int = 0) -> str:
-    low, middle, high = (f(values) / scale for f in (min, statistics.median, max))
-    return f"{middle:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
-
-
-def print_costs(rounds: list[dict[str, Run]], operators: float) -> None:
-    row = "{:22}{:>22}{:>20}{:>22}{:>20}{:>20}".format
-    print(row("", "step, ms", "slowdown", "ns per operator", "time lost, ms", "worst stall, ms"))
-    usual = [runs["unprofiled"].step() for runs in rounds]
-    for way in rounds[0]:
-        pairs = [(runs[way], base) for runs, base in zip(rounds, usual)]
-        cells = [
-            spread([run.step() for run, _ in pairs], 1e6, 2),
-            spread([run.step() / base for run, base in pairs], 1, 2),
-            spread([run.step() - base for run, base in pairs], operators),
-            spread([run.time_lost(base) for run, base in pairs], 1e6),
-            spread([run.longest_stall(base) for run, base in pairs], 1e6),
-        ]
-        shown = {"unprofiled": 1, "empty probes": 3}.get(way, len(cells))
-        print(row(way, *cells[:shown], *["-"] * (len(cells) - shown)))
-
-
-def check_goals(rounds: list[dict[str, Run]], agent: list[AgentCost]) -> bool:
-    def added(runs: dict[str, Run], way: str) -> float:
-        return runs[way].step() - runs["unprofiled"].step()
-
-    def lost_time(runs: dict[str, Run], way: str) -> float:
-        return runs[way].time_lost(runs["unprofiled"].step())
-
-    ratios = [added(runs, "probes") / added(runs, "empty probes") for runs in rounds]
-    delays = [runs["probes"].facts["recording_after"] / 1e9 for runs in rounds]
-    lost = [sum(run.facts.get("lost", 0) for run in runs.values()) for runs in rounds]
-    share = [cost.agent / cost.torch_profiler for cost in agent]
-    idle = [1 + cost.stopped_agent for cost in agent]
-    shares = [
-        lost_time(runs, "probes, all") / lost_time(runs, "torch.profiler, all") for runs in rounds
-    ]
-    goals = [
-        ("command to first recorded step, s", spread(delays, 1, 2), statistics.median(delays), 1.0),
-        ("operator's cost / two empty hits", spread(ratios, 1, 2), statistics.median(ratios), 1.3),
-        ("time lost / torch's, all options", spread(shares, 1, 2), statistics.median(shares), 1.0),
-        ("agent's cost / torch's, per event", spread(share, 1, 2), statistics.median(share), 0.33),
-        ("step with a stopped agent / without", spread(idle, 1, 3), statistics.median(idle), 1.01),
-        ("lost events", spread(lost), max(lost), 0),
-    ]
-    for name, shown, value, most in goals:
-        print(f"{name:36}{shown:>20}   at most {most:<5}{'met' if value <= most else 'MISSED'}")
-    return all(value <= most for _, _, value, most in goals)
-
-
-def measure(bench: Bench, count: int) -> list[dict[str, Run]]:
-    ways: dict[str, Callable[[], Run]] = {
+def ways_of(bench: Bench, py_spy: Path) -> dict[str, Callable[[], Run]]:
+    long = window(WINDOW_STEPS)
+    return {
         "unprofiled": bench.unprofiled,
-        "empty probes": bench.empty_probes,
-        "probes": bench.profbpf,
-        "agent": lambda: bench.profbpf("--inject=always"),
-        "torch.profiler": bench.torch_profiler,
-        "probes, all": lambda: bench.profbpf("--all"),
-        "agent, all": lambda: bench.profbpf("--inject=always", "--all"),
+        "py-spy": lambda: bench.py_spy(py_spy),
+        "agent": lambda: bench.profbpf(*long, AGENT),
+        "probes": lambda: bench.profbpf(*long),
+        "torch.profiler": lambda: bench.torch_profiler("torch"),
+        "agent, all": lambda: bench.profbpf(*long, AGENT, "--all"),
+        "probes, all": lambda: bench.profbpf(*long, "--all"),
         "torch.profiler, all": lambda: bench.torch_profiler("all"),
+        "agent, 3 steps": lambda: bench.profbpf(AGENT),
+        "probes, 3 steps": bench.profbpf,
+        "torch.profiler, 3 steps": lambda: bench.torch_profiler("schedule", 3),
     }
-    with bench:
-        return [{name: way() for name, way in ways.items()} for _ in range(count + 1)][1:]
+
+
+def print_windows(rounds: list[dict[str, Run]]) -> None:
+    row = ("{:24}" + "{:>24}" * len(COLUMNS)).format
+    print(row("", *COLUMNS))
+    for way in rounds[0]:
+        runs = [one[way] for one in rounds]
+        cells = [
+            spread([run.usual + run.added() for run in runs], 1e6, 1),
+            spread([1 + run.added() / run.usual for run in runs], 1, 2),
+            spread([run.time_lost() for run in runs], 1e6),
+            spread([run.longest_stall() for run in runs], 1e6),
+            spread([run.facts["export"] for run in runs], 1e6) if runs[0].facts else "-",
+        ]
+        print(row(way, *cells), flush=True)
+
+
+def measure_windows(args: argparse.Namespace, name: str, scratch: Path) -> list[Goal]:
+    with Bench(args.build, name, scratch) as bench:
+        bench.torch_profiler("all", 3)  # it imports much at its first use
+        bench.profbpf("--all")
+        bench.profbpf()
+        loading = bench.profbpf(AGENT)
+        operators = bench.count_in_trace(b'"name": "aten::') / 3
+        ways = ways_of(bench, args.py_spy)
+        rounds = [
+            {way: bench.between_baselines(run) for way, run in ways.items()}
+            for _ in range(args.rounds)
+        ]
+    print(f"\n{name}: torch {loading.torch}, {operators:.0f} operators a step")
+    print(f"longest stall while the agent was first loaded: {loading.longest_stall() / 1e6:.0f} ms")
+    print_windows(rounds)
+    return goals_of_windows(rounds) if name == "op-bound" else []
+
+
+def measure_turns(args: argparse.Namespace, scratch: Path) -> list[Goal]:
+    rounds = [measure_in_turns(args.build, scratch) for _ in range(args.rounds)]
+    print("\nAdded to an op-bound step, in short turns, %")
+    for way in rounds[0]:
+        print(f"{way:24}{spread([costs[way] for costs in rounds], 0.01, 1):>28}", flush=True)
+    return goals_of_turns(rounds)
+
+
+def measure_scales(args: argparse.Namespace, scratch: Path) -> list[Goal]:
+    sources, goals = {"agent": [AGENT], "probes": []}, []
+    with Bench(args.build, "op-bound", scratch) as bench:
+        rounds = [
+            {source: measure_scale(bench, *options) for source, options in sources.items()}
+            for _ in range(min(args.rounds, 3))
+        ]
+    print("\nOne large window")
+    for source in sources:
+        scales = [one[source] for one in rounds]
+        seconds = spread([one.export_ns for one in scales], 1e9, 1)
+        print(f"{source:8}{scales[0].events:>12,.0f} events, to the file in {seconds} s")
+        goals += goals_of_scale(source, scales)
+    return goals
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("--rounds", type=int, default=5, help="after one that is thrown away")
-    args = parser.parse_args()
+    parser.add_argument("py_spy", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=PARTS, action="append")
+    args, goals = parser.parse_args(), []
 
-    met = True
-    for name, steps in WINDOW_STEPS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            rounds = measure(Bench(args.build, name, Path(scratch)), args.rounds)
-        first = rounds[0]["probes"]
-        print(f"\n{name}: torch {first.torch}, {first.facts['operators']:.0f} operators a step,")
-        print(f"windows of {steps} steps, median (range) of {args.rounds} rounds")
-        print_costs(rounds, first.facts["operators"])
-        if name == "op-bound":
-            with tempfile.TemporaryDirectory() as scratch:
-                agent = [measure_agent(args.build, Path(scratch)) for _ in range(args.rounds)]
-            print("added to a step, in short turns, %")
-            for way, costs in zip(AgentCost._fields, zip(*agent)):
-                print(f"  {way.replace('_', ' '):34}{spread(list(costs), 0.01, 1):>20}")
-            met = check_goals(rounds, agent)
-    sys.exit(0 if met else 1)
+    print(f"Median (range) of {args.rounds} rounds; windows of {WINDOW_STEPS} steps unless said")
+    for part in args.only or PARTS:
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+            if part in WORKLOADS:
+                goals += measure_windows(args, part, Path(scratch))
+            else:
+                goals += (measure_turns if part == "turns" else measure_scales)(args, Path(scratch))
+    sys.exit(0 if check(goals) else 1)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """A trainer that times its own steps. Each request on stdin gets one line of JSON.
 
-free         train until the next line comes
-steps N      train N steps
-torch N OUT  train N steps under torch.profiler, and export its trace if OUT is given
-all N OUT    the same with shapes, FLOPs, memory, stacks and modules
-empty N LIB  train N steps under that library's empty callback
-thread       start a thread and let it end
+free           train until the next line comes
+steps N        train N steps
+torch N OUT    train N steps under torch.profiler, and export its trace if OUT is given
+all N OUT      the same with shapes, FLOPs, memory, stacks and modules
+schedule N OUT the same as `torch`, after a step of waiting and one of warmup
+empty N LIB    train N steps under that library's empty callback
 """
 
 import ctypes
+import gc
 import json
 import select
 import sys
-import threading
 import time
 from collections.abc import Callable
 
@@ -20,16 +20,25 @@ import torch
 from torch import nn
 
 ALL_OPTIONS = ["record_shapes", "with_flops", "profile_memory", "with_stack", "with_modules"]
+ON_CPU = [torch.profiler.ProfilerActivity.CPU]
+
+
+def model_and_batch(name: str) -> tuple[nn.Module, torch.Tensor]:
+    if name == "op-bound":
+        parts = (part for _ in range(24) for part in (nn.Linear(16, 16), nn.ReLU()))
+        return nn.Sequential(*parts), torch.randn(8, 16)
+    if name == "cnn":
+        blocks = (
+            nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU())
+            for _ in range(8)
+        )
+        return nn.Sequential(*blocks), torch.randn(8, 16, 16, 16)
+    layer = nn.TransformerEncoderLayer(64, 4, 256, batch_first=True)
+    return nn.TransformerEncoder(layer, 2), torch.randn(8, 32, 64)
 
 
 def build(name: str) -> Callable[[], None]:
-    model: nn.Module
-    if name == "op-bound":
-        model = nn.Sequential(*(part for _ in range(24) for part in (nn.Linear(16, 16), nn.ReLU())))
-        batch = torch.randn(8, 16)
-    else:
-        layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
-        model, batch = nn.TransformerEncoder(layer, 4), torch.randn(8, 32, 128)
+    model, batch = model_and_batch(name)
     optimizer = torch.optim.AdamW(model.parameters())
 
     def step() -> None:
@@ -49,6 +58,24 @@ def train(step: Callable[[], None], more: Callable[[int], bool]) -> list[int]:
     return edges
 
 
+def profile(step: Callable[[], None], kind: str, count: int, paths: list[str]) -> list[int]:
+    def announced_step() -> None:
+        if next(numbers):
+            profiler.step()
+        step()
+
+    scheduled = kind == "schedule"
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=count) if scheduled else None
+    count += 2 * scheduled
+    numbers = iter(range(count))
+    options = dict.fromkeys(ALL_OPTIONS, kind == "all")
+    with torch.profiler.profile(activities=ON_CPU, schedule=schedule, **options) as profiler:
+        edges = train(announced_step if scheduled else step, lambda done: done < count)
+    for path in paths:
+        profiler.export_chrome_trace(path)
+    return edges
+
+
 def serve(step: Callable[[], None], request: list[str]) -> dict[str, object]:
     began = time.time_ns()
     if request[0] == "free":
@@ -60,16 +87,8 @@ def serve(step: Callable[[], None], request: list[str]) -> dict[str, object]:
         callback(True)
         edges = train(step, lambda done: done < int(request[1]))
         callback(False)
-    elif request[0] == "thread":
-        threading.Thread().start()
-        edges = []
     else:
-        options = dict.fromkeys(ALL_OPTIONS, request[0] == "all")
-        activities = [torch.profiler.ProfilerActivity.CPU]
-        with torch.profiler.profile(activities=activities, **options) as profiler:
-            edges = train(step, lambda done: done < int(request[1]))
-        for path in request[2:]:
-            profiler.export_chrome_trace(path)
+        edges = profile(step, request[0], int(request[1]), request[2:])
     return {"began": began, "edges": edges, "ended": time.time_ns(), "torch": torch.__version__}
 
 
@@ -78,6 +97,8 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # or steps slow down as the gradients vanish
     step = build(sys.argv[1])
+    step()
+    gc.freeze()  # or a full collection, which is no profiler's doing, passes for a stall
     with open(sys.stdin.fileno(), "rb", buffering=0) as requests:  # select() must see every line
         for line in requests:
             if line.strip():

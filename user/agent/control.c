@@ -14,6 +14,7 @@
 #include "agent/lease.h"
 #include "agent/lifetime.h"
 #include "agent/operators.h"
+#include "agent/stacks.h"
 #include "agent/torch.h"
 #include "agent/writer.h"
 
@@ -101,6 +102,7 @@ static void begin_session(const struct agent_request *request)
 			MADV_POPULATE_WRITE);
 	session->wanted = request->wanted & abilities;
 	session->tensors = request->tensors;
+	session->python = request->python;
 	session->counter = session->wanted & AGENT_QUICK_CLOCK ? clock_measure_rate(began)
 							       : (struct counter_rate){0};
 	__atomic_store_n(&session->id, request->session, __ATOMIC_RELEASE);
@@ -115,6 +117,7 @@ static void measure_torch(void)
 {
 	uint32_t found = torch_find();
 
+	stacks_prepare();
 	if (!found || !lifetime_lock())
 		return;
 	abilities = torch_measure(found) | AGENT_QUICK_CLOCK;

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "agent/inputs.h"
-#include "agent/writer.h"
+#include "agent/stacks.h"
 
 /* More can only have been made while the callbacks were away. */
 #define MAX_NEW_NODES 64
@@ -29,7 +29,7 @@ struct thread {
 	const struct exception_globals *exceptions;
 	uint64_t makes_no_node; /* a bit for each open aten:: operator, the innermost lowest */
 	volatile uint32_t busy; /* how many those are; BPF takes no samples meanwhile */
-	uint32_t sequence_session;
+	uint32_t sequence_session, hooked_session;
 	uint64_t next_sequence;
 	uint32_t number; /* torch's */
 };
@@ -192,11 +192,17 @@ static enum event_kind kind_of(const struct record_function *event, enum record_
 	return HAS_PREFIX(name, AGENT_NODE_PREFIX) ? EVENT_NODE : EVENT_OTHER;
 }
 
-/* For a thread that has just become busy. */
+/* For a thread that has just become busy. The hook also tells BPF where `busy` is, so it goes
+ * first. */
 static void take_stack(struct thread *thread, enum agent_call call)
 {
-	if (thread->busy == 1 && (session->wanted & AGENT_STACKS))
+	if (thread->busy != 1 || !(session->wanted & AGENT_STACKS))
+		return;
+	if (thread->hooked_session != session_id() ||
+	    !stacks_write(&thread->writer,
+			  call == AGENT_CALL_OPERATOR ? STACK_OPERATOR : STACK_MARKER))
 		hook(call, (uintptr_t)&thread->busy);
+	thread->hooked_session = session_id();
 }
 
 /* The engine's own event is open around a node's, but only the node's has its number. */

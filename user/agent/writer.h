@@ -17,6 +17,7 @@ struct session {
 	struct tensor_layout tensors;
 	struct counter_rate counter;
 	struct agent_memory *memory;
+	struct python_layout python;
 };
 
 extern struct session *session __attribute__((visibility("hidden")));

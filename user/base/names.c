@@ -1,7 +1,5 @@
 #include "base/names.h"
 
-#include <zlib.h>
-
 void names_free(struct names *names)
 {
 	vec_for_each (name, &names->list)
@@ -11,10 +9,28 @@ void names_free(struct names *names)
 	*names = (struct names){0};
 }
 
+/* By words, as each of millions of events comes through here. */
+static size_t hash(const char *text, size_t length)
+{
+	uint64_t sum = length;
+
+	for (size_t at = 0; at < length; at += sizeof(sum)) {
+		uint64_t word = 0;
+
+		if (length >= sizeof(word)) /* the last may overlap the one before */
+			memcpy(&word, text + min_u64(at, length - sizeof(word)), sizeof(word));
+		else
+			memcpy(&word, text, length);
+		sum = (sum ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+		sum ^= sum >> 32;
+	}
+	return sum * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+}
+
 /* The slot that holds the string, or the free one where it belongs. */
 static uint32_t *find_slot(const struct names *names, const char *text, size_t length)
 {
-	for (size_t at = crc32_z(0, (const Bytef *)text, length);; at++) {
+	for (size_t at = hash(text, length);; at++) {
 		uint32_t *slot = &names->slots[at & (names->slot_count - 1)];
 
 		if (!*slot)

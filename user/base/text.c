@@ -50,8 +50,11 @@ void text_write_json(FILE *out, const char *text, size_t length)
 
 	putc('"', out);
 	for (size_t at = 0, size; at < length; at += size) {
-		uint32_t character;
+		uint32_t character = (unsigned char)text[at];
 
+		size = 1;
+		if (character >= ' ' && character <= '~' && character != '"' && character != '\\')
+			continue;
 		size = decode(text + at, length - at, &character);
 
 		bool quoted = character == '"' || character == '\\';
@@ -136,4 +139,15 @@ void text_write_utf8(FILE *out, const char *text, size_t length)
 		unwritten = at + size;
 	}
 	fwrite(text + unwritten, 1, length - unwritten, out);
+}
+
+char *text_put_number(char *to, uint64_t number)
+{
+	char *end = to + 1;
+
+	for (uint64_t power = 10; end < to + TEXT_NUMBER_BYTES && power <= number; power *= 10)
+		end++;
+	for (char *at = end; at > to; number /= 10)
+		*--at = (char)('0' + number % 10);
+	return end;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 
 /* Writes a quoted JSON string. Bytes that are not UTF-8 become U+FFFD. */
@@ -22,3 +23,8 @@ size_t text_prefix_bytes(const char *text, size_t count);
 
 /* One word of a shell's command, whatever it holds. The caller frees it. */
 char *text_quote_for_shell(const char *text);
+
+#define TEXT_NUMBER_BYTES 20
+
+/* For where printf is too slow. Returns the end, and adds no NUL. */
+char *text_put_number(char *to, uint64_t number);

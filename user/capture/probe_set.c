@@ -1,3 +1,8 @@
+/*
+ * The kernel takes the trainer's mmap lock for each site that it changes, and a probe hit must wait
+ * for that lock. With the operators in use probed, a step would crawl until the last of thousands
+ * of sites was done. So the sites that have ever run, a few hundred, go in last and come out first.
+ */
 #include "capture/probe_set.h"
 
 #include <errno.h>
@@ -13,6 +18,7 @@
 #include "capture/tracefs.h"
 #include "capture/uprobe_multi.h"
 #include "target/cgroups.h"
+#include "target/guards.h"
 
 #if defined(__x86_64__)
 static const uint8_t BREAKPOINT[] = {0xcc};
@@ -39,7 +45,7 @@ static const char *const CHANGE_WORDS[][2] = {
 
 struct probe_set {
 	struct probe_set_options options;
-	uint64_t *offsets;
+	struct site *sites;
 	struct probe_state state;
 	bool wanted, placed, sweep_wanted, failed;
 
@@ -48,7 +54,9 @@ struct probe_set {
 	pthread_t thread;
 	sem_t started, may_end;
 	atomic_bool done;
-	int link;
+	uint64_t *offsets; /* only placing writes these two */
+	size_t idle_count;
+	int idle_link, busy_link;
 	struct tracefs_event *event;
 	int error;
 	uint64_t began_ns, ended_ns;
@@ -56,18 +64,32 @@ struct probe_set {
 
 static const struct probe_state UNTOUCHED = {.complete_since_ns = NEVER, .first_placed_ns = NEVER};
 
-static int open_link(const struct probe_set *set, pid_t pid)
+static int open_link(const struct probe_set *set, pid_t pid, size_t from, size_t to, int *link)
 {
 	const struct probe_set_options *options = &set->options;
 
-	return uprobe_multi_attach(options->program, options->library->fd, pid, set->offsets,
-				   options->count);
+	if (from == to)
+		return 0;
+	*link = uprobe_multi_attach(options->program, options->library->fd, pid,
+				    set->offsets + from, to - from);
+	return *link < 0 ? *link : 0;
 }
 
 static void remove_probes(struct probe_set *set)
 {
-	fd_close(&set->link);
+	fd_close(&set->busy_link);
+	fd_close(&set->idle_link);
 	tracefs_detach(&set->event);
+}
+
+static bool has_breakpoint(const struct probe_set *set, size_t index)
+{
+	uint8_t found[sizeof(BREAKPOINT)];
+
+	return !process_read(set->options.process,
+			     library_address_of(set->options.library, set->offsets[index]), found,
+			     sizeof(found)) &&
+	       memcmp(found, BREAKPOINT, sizeof(found)) == 0;
 }
 
 /* After an overlayfs copy-up, for one, attaching succeeds and changes another file's pages. */
@@ -76,12 +98,7 @@ static bool reads_back(const struct probe_set *set)
 	const struct probe_set_options *options = &set->options;
 
 	for (size_t i = 0; i < options->count; i += options->count / SITES_READ_BACK + 1) {
-		uint8_t found[sizeof(BREAKPOINT)];
-
-		if (process_read(options->process,
-				 library_address_of(options->library, set->offsets[i]), found,
-				 sizeof(found)) ||
-		    memcmp(found, BREAKPOINT, sizeof(found)) != 0)
+		if (!has_breakpoint(set, i))
 			return false;
 	}
 	return true;
@@ -94,24 +111,28 @@ static uint64_t bytes_copied(const struct probe_set *set)
 	uint64_t page = (uint64_t)getpagesize(), bytes = 0;
 
 	for (size_t i = 0; i < set->options.count; i++)
-		bytes += (*map_at(&pages, set->offsets[i] / page + 1))++ ? 0 : page;
+		bytes += (*map_at(&pages, set->sites[i].offset / page + 1))++ ? 0 : page;
 	return bytes;
 }
 
 static int place_probes(struct probe_set *set)
 {
 	const struct probe_set_options *options = &set->options;
+	pid_t pid = options->process->pid;
 	int error;
 
 	if (cgroups_memory_room(options->process) < bytes_copied(set) + CGROUPS_SPARE_BYTES)
 		return ERROR_NO_ROOM;
+	set->idle_count = guards_list_idle_first(options->process, options->library, set->sites,
+						 options->count, set->offsets);
 	if (options->method == UPROBES_MULTI) {
-		set->link = open_link(set, options->process->pid);
-		error = set->link < 0 ? set->link : 0;
+		error = open_link(set, pid, 0, set->idle_count, &set->idle_link);
+		if (!error)
+			error = open_link(set, pid, set->idle_count, options->count,
+					  &set->busy_link);
 	} else {
-		error = tracefs_attach(options->program, options->library->fd,
-				       options->process->pid, set->offsets, options->count,
-				       &set->event);
+		error = tracefs_attach(options->program, options->library->fd, pid, set->offsets,
+				       options->count, &set->event);
 	}
 	if (!error && !reads_back(set))
 		error = ERROR_NOT_IN_MEMORY;
@@ -126,9 +147,9 @@ static int place_probes(struct probe_set *set)
  */
 static void sweep_children(const struct probe_set *set)
 {
-	int link = open_link(set, getpid());
+	cleanup_fd int link = -1;
 
-	fd_close(&link);
+	open_link(set, getpid(), 0, set->options.count, &link);
 }
 
 static void *run_change(void *context)
@@ -162,9 +183,10 @@ struct probe_set *probe_set_create(const struct probe_set_options *options)
 
 	set->options = *options;
 	set->offsets = xcalloc(options->count, sizeof(*set->offsets));
-	memcpy(set->offsets, options->offsets, options->count * sizeof(*set->offsets));
+	set->options.sites = set->sites = xcalloc(options->count, sizeof(*set->sites));
+	memcpy(set->sites, options->sites, options->count * sizeof(*set->sites));
 	set->state = UNTOUCHED;
-	set->link = -1;
+	set->idle_link = set->busy_link = -1;
 	sem_init(&set->started, 0, 0);
 	sem_init(&set->may_end, 0, 0);
 	return set;
@@ -177,7 +199,6 @@ struct probe_set *probe_set_copy(const struct probe_set *set, const struct proce
 
 	options.name = name;
 	options.process = child;
-	options.offsets = set->offsets;
 	return probe_set_create(&options);
 }
 
@@ -191,6 +212,7 @@ void probe_set_destroy(struct probe_set **set)
 	sem_destroy(&(*set)->started);
 	sem_destroy(&(*set)->may_end);
 	free((*set)->offsets);
+	free((*set)->sites);
 	free(*set);
 	*set = NULL;
 }
@@ -204,6 +226,11 @@ void probe_set_want(struct probe_set *set, bool placed)
 bool probe_set_is_changing(const struct probe_set *set)
 {
 	return set && set->change != CHANGE_NONE;
+}
+
+bool probe_set_is_lifted(const struct probe_set *set)
+{
+	return probe_set_is_gone(set) || set->state.last_removed_ns != NEVER;
 }
 
 bool probe_set_is_gone(const struct probe_set *set)
@@ -229,8 +256,8 @@ static int report_failure(const struct probe_set *set)
 	uint8_t byte;
 
 	/* The process has exited or called exec. */
-	if (process_read(process, library_address_of(set->options.library, set->offsets[0]), &byte,
-			 1))
+	if (process_read(process, library_address_of(set->options.library, set->sites->offset),
+			 &byte, 1))
 		return -ESRCH;
 	if (set->error == ERROR_NO_ROOM)
 		return log_error(set->error,
@@ -269,7 +296,8 @@ static int finish_change(struct probe_set *set)
 		set->state.placing_took_ns = set->ended_ns - set->began_ns;
 		return 0;
 	}
-	set->state.last_removed_ns = set->ended_ns;
+	set->state.is_removing = false;
+	set->state.last_removed_ns = min_u64(set->state.last_removed_ns, set->ended_ns);
 	set->state.removing_took_ns = set->ended_ns - set->began_ns;
 	if (!set->error)
 		return 0;
@@ -302,15 +330,28 @@ static int start_change(struct probe_set *set, enum change change)
 	sem_wait(&set->started);
 	if (change == CHANGE_REMOVE)
 		set->state.complete_since_ns = NEVER;
+	set->state.is_removing = change == CHANGE_REMOVE;
 	set->state.first_placed_ns = min_u64(set->state.first_placed_ns, set->began_ns);
 	set->state.last_removed_ns = NEVER;
 	return 0;
 }
 
+/* A link's breakpoints go in order. Closing it then waits a tenth of a second for grace periods. */
+static void notice_lifting(struct probe_set *set)
+{
+	if (set->change == CHANGE_REMOVE && set->options.method == UPROBES_MULTI &&
+	    set->state.last_removed_ns == NEVER && !has_breakpoint(set, set->options.count - 1))
+		set->state.last_removed_ns = clock_now_ns();
+}
+
 int probe_set_poll(struct probe_set *set)
 {
-	if (!set || (set->change != CHANGE_NONE && !set->done))
+	if (!set)
 		return 0;
+	if (set->change != CHANGE_NONE && !set->done) {
+		notice_lifting(set);
+		return 0;
+	}
 
 	int error = set->change == CHANGE_NONE ? 0 : finish_change(set);
 

@@ -6,11 +6,11 @@
 #pragma once
 
 #include "capture/kernel.h"
-#include "target/process.h"
+#include "target/sites.h"
 
 struct probe_set;
 
-/* What it points to must outlive the set. The offsets are copied. */
+/* What it points to must outlive the set. The sites are copied. */
 struct probe_set_options {
 	const char *name; /* for --verbose */
 	const struct process *process;
@@ -18,15 +18,16 @@ struct probe_set_options {
 	enum uprobe_method method;
 	int program;
 	int wake; /* an eventfd, written when a change is done */
-	const uint64_t *offsets;
+	const struct site *sites;
 	size_t count;
 };
 
 struct probe_state {
 	uint64_t complete_since_ns; /* NEVER unless every probe is in place and staying */
 	uint64_t first_placed_ns;   /* when placing first began; NEVER before that */
-	uint64_t last_removed_ns;   /* NEVER while any probe may be in place */
+	uint64_t last_removed_ns;   /* NEVER while the trainer may be meeting any probe */
 	uint64_t placing_took_ns, removing_took_ns; /* the last time; 0 before that */
+	bool is_removing; /* which goes on for a while after the breakpoints have gone */
 };
 
 /* Of no probes at all. */
@@ -37,6 +38,7 @@ static inline void probe_state_join(struct probe_state *state, const struct prob
 {
 	state->complete_since_ns = max_u64(state->complete_since_ns, other->complete_since_ns);
 	state->last_removed_ns = max_u64(state->last_removed_ns, other->last_removed_ns);
+	state->is_removing |= other->is_removing;
 	state->placing_took_ns = state->placing_took_ns && other->placing_took_ns
 					 ? max_u64(state->placing_took_ns, other->placing_took_ns)
 					 : 0;
@@ -54,6 +56,7 @@ void probe_set_destroy(struct probe_set **set);
 /* These accept NULL, as a set that is never placed. */
 void probe_set_want(struct probe_set *set, bool placed);
 bool probe_set_is_changing(const struct probe_set *set);
+bool probe_set_is_lifted(const struct probe_set *set); /* it costs the trainer nothing now */
 bool probe_set_is_gone(const struct probe_set *set);
 const struct probe_state *probe_set_state(const struct probe_set *set);
 

@@ -1,10 +1,12 @@
 #include "capture/probes.h"
 
 #include <errno.h>
+#include <sys/eventfd.h>
 
 #include "agent_records.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "target/mappings.h"
 
 static const struct {
 	const char *name;
@@ -37,8 +39,18 @@ static int find(struct probes *probes, enum site_query_kind kind, uint64_t retur
 	const struct library *library = &probes->libraries[SEARCHED[kind]];
 	struct site_query query = {kind, return_offset,
 				   probes->options.programs.content.record_shapes};
+	struct site_search *search = &probes->searches[kind];
 
-	return library->fd < 0 ? 0 : site_finder_start(&probes->finders[kind], library, query);
+	if (library->fd < 0)
+		return 0;
+	search->key = site_cache_key(probes->process, library, query);
+	search->is_pending = true;
+	if (!site_cache_read(SITE_CACHE_DIRECTORY, &search->key, &probes->found[kind]))
+		return site_finder_start(&search->finder, library, query);
+	if (kind == QUERY_OPERATORS)
+		log_debug("pid %d: the operators' sites are from the cache", probes->process->pid);
+	eventfd_write(probes->options.wake, 1);
+	return 0;
 }
 
 /* Any but libtorch may be missing. */
@@ -54,14 +66,18 @@ static int open_libraries(struct probes *probes)
 		[LIBRARY_PROGRAM] = program,
 		[LIBRARY_PYTHON] = LIBPYTHON,
 	};
+	cleanup(mappings_free) struct mappings mappings;
+	int error = mappings_read(probes->process->dir, &mappings);
 
 	for (int kind = 0; kind < LIBRARY_COUNT; kind++) {
 		probes->libraries[kind].fd = -1;
 		if (names[kind])
-			process_open_library(probes->process, names[kind],
-					     &probes->libraries[kind]);
+			process_open_library_among(probes->process, &mappings, names[kind],
+						   &probes->libraries[kind]);
 	}
-	return process_open_library(probes->process, LIBTORCH, &probes->libraries[LIBRARY_TORCH]);
+	return error ? error
+		     : process_open_library_among(probes->process, &mappings, LIBTORCH,
+						  &probes->libraries[LIBRARY_TORCH]);
 }
 
 int probes_init(struct probes *probes, struct process *process,
@@ -85,7 +101,7 @@ void probes_deinit(struct probes *probes)
 	for (int group = 0; group < GROUP_COUNT; group++)
 		probe_set_destroy(&probes->sets[group]);
 	for (int kind = 0; kind < QUERY_COUNT; kind++) {
-		child_stop(&probes->finders[kind]);
+		child_stop(&probes->searches[kind].finder);
 		sites_free(&probes->found[kind]);
 	}
 	programs_unload(&probes->programs);
@@ -124,9 +140,6 @@ int probes_create_set(struct probes *probes, const struct library *library,
 		      const struct sites *sites, enum program_kind program, const char *name,
 		      struct probe_set **set)
 {
-	cleanup_free uint64_t *offsets = xcalloc(sites->list.count, sizeof(*offsets));
-	size_t count = 0;
-
 	vec_for_each (site, &sites->list) {
 		uint64_t address = library_address_of(library, site->offset);
 
@@ -139,9 +152,8 @@ int probes_create_set(struct probes *probes, const struct library *library,
 		if (error)
 			return log_error(error, "cannot prepare the probes for %s: %s",
 					 library->path, strerror(-error));
-		offsets[count++] = site->offset;
 	}
-	if (count && !*set)
+	if (sites->list.count && !*set)
 		*set = probe_set_create(&(struct probe_set_options){
 			.name = name,
 			.process = probes->process,
@@ -149,8 +161,8 @@ int probes_create_set(struct probes *probes, const struct library *library,
 			.method = probes->options.programs.method,
 			.program = programs_fd(probes->programs, program),
 			.wake = probes->options.wake,
-			.offsets = offsets,
-			.count = count,
+			.sites = sites->list.items,
+			.count = sites->list.count,
 		});
 	return 0;
 }
@@ -188,13 +200,19 @@ int probes_use_agent(struct probes *probes, uint64_t hook)
 
 static int collect_sites(struct probes *probes, enum site_query_kind kind)
 {
-	if (!child_running(&probes->finders[kind]))
+	struct site_search *search = &probes->searches[kind];
+	int error = 0;
+
+	if (!search->is_pending)
 		return 0;
-
-	int error = site_finder_finish(&probes->finders[kind], false, &probes->found[kind]);
-
-	if (error)
-		return error == -EAGAIN ? 0 : error;
+	if (child_running(&search->finder)) {
+		error = site_finder_finish(&search->finder, false, &probes->found[kind]);
+		if (error == -EAGAIN)
+			return 0;
+		if (!error)
+			site_cache_write(SITE_CACHE_DIRECTORY, &search->key, &probes->found[kind]);
+	}
+	search->is_pending = false;
 	for (int group = 0; group < GROUP_COUNT && !error; group++)
 		error = create_set(probes, &probes->found[kind], group);
 	if (!error && ((kind == QUERY_OPERATORS && !probes->sets[GROUP_OPERATORS]) ||
@@ -260,19 +278,31 @@ static int prepare(struct probes *probes, const struct label_exit *learned, bool
 	return 0;
 }
 
-int probes_poll(struct probes *probes, const struct label_exit *learned, bool want_operators)
+static int poll_sets(struct probes *probes)
 {
-	int error = probes->leaving ? 0 : prepare(probes, learned, want_operators);
+	int error = 0;
 
 	for (int group = 0; group < GROUP_COUNT && !error; group++)
 		error = probe_set_poll(probes->sets[group]);
 	return error;
 }
 
+int probes_poll(struct probes *probes, const struct label_exit *learned, bool want_operators)
+{
+	int error = probes->leaving ? 0 : prepare(probes, learned, want_operators);
+
+	if (!error)
+		error = poll_sets(probes);
+	if (error || probes->leaving)
+		return error;
+	choose_sets(probes, learned, want_operators); /* one set may have waited for another */
+	return poll_sets(probes);
+}
+
 bool probes_ready(const struct probes *probes)
 {
 	for (int kind = 0; kind < QUERY_COUNT; kind++) {
-		if (kind != QUERY_LABEL_RELEASE && child_running(&probes->finders[kind]))
+		if (kind != QUERY_LABEL_RELEASE && probes->searches[kind].is_pending)
 			return false;
 	}
 	/* An agent may come between two windows, and its first must have no record of theirs. */

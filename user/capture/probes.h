@@ -4,6 +4,7 @@
 #include "capture/label_exit.h"
 #include "capture/probe_set.h"
 #include "capture/programs.h"
+#include "target/site_cache.h"
 #include "target/site_finder.h"
 
 enum probe_group {
@@ -33,13 +34,19 @@ struct probes_options {
 	int wake; /* an eventfd */
 };
 
+struct site_search {
+	struct child finder; /* unless the cache had them */
+	struct site_key key;
+	bool is_pending; /* its sites are not in sets yet */
+};
+
 struct probes {
 	struct process *process;
 	struct probes_options options;
 	struct library libraries[LIBRARY_COUNT]; /* closed if absent or not needed */
 	struct programs *programs;
 
-	struct child finders[QUERY_COUNT];
+	struct site_search searches[QUERY_COUNT];
 	struct sites found[QUERY_COUNT];
 	struct probe_set *sets[GROUP_COUNT];
 	bool release_sought, pairing_dropped, leaving;

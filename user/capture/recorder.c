@@ -207,6 +207,15 @@ static void on_stack(struct recorder *recorder, const struct rec_stack *stack)
 	spool_append(&recorder->spool, &record.header);
 }
 
+void recorder_add_trainers_stack(struct recorder *recorder, const struct rec_stack *stack)
+{
+	const struct process *worker = recorder->stacks->worker;
+
+	recorder->stacks->worker = NULL;
+	on_stack(recorder, stack);
+	recorder->stacks->worker = worker;
+}
+
 static void on_site(struct recorder *recorder, const struct rec_stack *stack)
 {
 	bool failed = false;

@@ -53,6 +53,7 @@ void recorder_handle(void *context, const struct rec_header *record);
 void recorder_note_losses(struct recorder *recorder, uint32_t lost, uint32_t lost_markers,
 			  uint64_t now_ns);
 
+void recorder_add_trainers_stack(struct recorder *recorder, const struct rec_stack *stack);
 void recorder_note_resident(struct recorder *recorder, uint64_t bytes, uint64_t now_ns);
 
 /* For operators that were lost elsewhere than in the ring. */

@@ -99,6 +99,7 @@ static uint32_t add_call(struct stack_reader *reader, uint32_t caller,
 		call.function = known->function;
 		call.line = python_line(&reader->python, &known->code, frame->position);
 		call.module = known->calls_module ? module_of(reader, frame) : 0;
+		reader->has_read_module |= call.module != 0;
 	} else {
 		call.function = add_placeholder(&reader->table, "(unreadable frame)");
 		*failed = true;

@@ -20,6 +20,7 @@ struct stack_reader {
 	size_t code_bytes;
 	struct stack_table table;
 	uint64_t module_call; /* the code of nn.Module's __call__, once met */
+	bool has_read_module; /* which proves every offset of the layout */
 
 	struct map code_index; /* by address and check: an index into `codes` */
 	VEC(struct known_code) codes;

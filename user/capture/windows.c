@@ -353,7 +353,8 @@ static uint64_t lead_ns(const struct probe_state *probes)
 	uint64_t lead = probes->placing_took_ns ? 2 * probes->placing_took_ns + LEAD_MARGIN_NS
 						: FIRST_LEAD_NS;
 
-	if (probes->complete_since_ns == NEVER && probes->last_removed_ns != NEVER)
+	if (probes->complete_since_ns == NEVER && probes->last_removed_ns != NEVER &&
+	    !probes->is_removing)
 		return lead;
 	return max_u64(lead, FIRST_LEAD_NS) + 2 * probes->removing_took_ns;
 }

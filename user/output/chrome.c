@@ -121,19 +121,23 @@ static const char *category(const struct span *span, const struct name *name)
 static void write_memory(const struct chrome_events *events, const struct span *span)
 {
 	const struct span_memory *memory = &span->memory;
-	bool on_device = span->flags & SPAN_ON_DEVICE;
+	bool on_device = span->flags & SPAN_ON_DEVICE, is_freed = memory->bytes < 0;
+	FILE *out = events->out;
 
 	fputs("{\"ph\": \"i\", \"cat\": \"cpu_instant_event\", \"s\": \"t\", \"name\": "
 	      "\"[memory]\"",
-	      events->out);
+	      out);
 	chrome_write_place(events, chrome_thread(events, span->tid), span->begin_ns);
-	fprintf(events->out,
-		", \"args\": {\"Total Reserved\": %" PRIu64 ", \"Total Allocated\": %" PRIu64
-		", \"Bytes\": %" PRId64 ", \"Addr\": %" PRIu64
-		", \"Device Id\": %d, \"Device Type\": %d, \"Ev Idx\": %" PRIu32 "}},\n",
-		(uint64_t)memory->reserved, memory->total, memory->bytes, memory->address,
-		on_device ? (int)memory->device : -1, on_device,
-		events->timeline->owners.count - 1);
+	chrome_write_number(out, ", \"args\": {\"Total Reserved\": ", memory->reserved);
+	chrome_write_number(out, ", \"Total Allocated\": ", memory->total);
+	chrome_write_number(out, is_freed ? ", \"Bytes\": -" : ", \"Bytes\": ",
+			    is_freed ? -(uint64_t)memory->bytes : (uint64_t)memory->bytes);
+	chrome_write_number(out, ", \"Addr\": ", memory->address);
+	chrome_write_number(out, on_device ? ", \"Device Id\": " : ", \"Device Id\": -",
+			    on_device ? memory->device : 1);
+	chrome_write_number(out, ", \"Device Type\": ", on_device);
+	chrome_write_number(out, ", \"Ev Idx\": ", (uint32_t)(events->timeline->owners.count - 1));
+	fputs("}},\n", out);
 }
 
 static void write_span(struct chrome *chrome, const struct span *span, struct work work)
@@ -145,13 +149,11 @@ static void write_span(struct chrome *chrome, const struct span *span, struct wo
 
 	chrome_begin_span(events, category(span, names_get(&timeline->names, span->name)),
 			  span->name, thread, span->begin_ns, span->end_ns);
-	if (span->kind == SPAN_CUDA)
-		fprintf(events->out, "\"External id\": %" PRIu32, span->cuda.owner);
-	else
-		fprintf(events->out,
-			"\"External id\": %" PRIu32
-			", \"Record function id\": 0, \"Ev Idx\": %" PRIu32,
-			id, id - 1);
+	chrome_write_number(events->out,
+			    "\"External id\": ", span->kind == SPAN_CUDA ? span->cuda.owner : id);
+	if (span->kind != SPAN_CUDA)
+		chrome_write_number(events->out,
+				    ", \"Record function id\": 0, \"Ev Idx\": ", id - 1);
 	chrome_args_write(&chrome->args, events->out, span, work);
 	fputs("}},\n", events->out);
 	if ((span->kind == SPAN_OPERATOR || span->kind == SPAN_NODE) &&

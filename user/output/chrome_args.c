@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/text.h"
+#include "output/chrome_events.h"
 #include "timeline/inputs.h"
 
 #define MAX_KEPT_TEXTS 10000
@@ -58,14 +59,14 @@ static void write_call(struct chrome_args *args, FILE *out, const struct span *s
 		       struct work work)
 {
 	if (span->flags & SPAN_HAS_SEQUENCE)
-		fprintf(out, ", \"Sequence number\": %" PRIu64, span->call.sequence);
+		chrome_write_number(out, ", \"Sequence number\": ", span->call.sequence);
 	if ((span->flags & SPAN_HAS_SEQUENCE) &&
 	    (span->kind == SPAN_OPERATOR || span->call.forward_thread))
-		fprintf(out, ", \"Fwd thread id\": %" PRIu32, span->call.forward_thread);
+		chrome_write_number(out, ", \"Fwd thread id\": ", span->call.forward_thread);
 	if (span->call.inputs)
 		write_kept(args, out, span, span->call.inputs, chrome_args_write_inputs);
 	if (work.flops)
-		fprintf(out, ", \"flops\": %" PRIu64, work.flops);
+		chrome_write_number(out, ", \"flops\": ", work.flops);
 	if (span->call.stack)
 		write_kept(args, out, span, (uint64_t)span->call.stack << 32, write_stack);
 }
@@ -81,7 +82,7 @@ static void write_cuda_arguments(FILE *out, const struct cuda_arguments *given)
 		fprintf(out, ", \"count\": %" PRIu64 ", \"dtype\": \"%s\"", given->elements,
 			given->type);
 	if (given->has_size)
-		fprintf(out, ", \"bytes\": %" PRIu64, given->bytes);
+		chrome_write_number(out, ", \"bytes\": ", given->bytes);
 	if (given->direction)
 		fprintf(out, ", \"direction\": \"%s\"", given->direction);
 	if (given->has_peer)
@@ -96,9 +97,9 @@ static void write_gpu_call(struct chrome_args *args, FILE *out, const struct spa
 	const struct span_cuda *call = &span->cuda;
 
 	if (call->callback_id)
-		fprintf(out, ", \"cbid\": %" PRIu32, call->callback_id);
+		chrome_write_number(out, ", \"cbid\": ", call->callback_id);
 	if (call->correlation)
-		fprintf(out, ", \"correlation\": %" PRIu32, call->correlation);
+		chrome_write_number(out, ", \"correlation\": ", call->correlation);
 	if (call->kernel) {
 		const struct name *name = names_get(&args->timeline->names, call->kernel - 1);
 
@@ -113,14 +114,14 @@ static void write_gpu_call(struct chrome_args *args, FILE *out, const struct spa
 
 static void write_python(const struct timeline *timeline, FILE *out, const struct span *span)
 {
-	fprintf(out, ", \"Python id\": %" PRIu32 ", \"Python parent id\": ", span->python.id);
+	chrome_write_number(out, ", \"Python id\": ", span->python.id);
 	if (span->python.parent)
-		fprintf(out, "%" PRIu32, span->python.parent);
+		chrome_write_number(out, ", \"Python parent id\": ", span->python.parent);
 	else
-		fputs("null", out);
+		fputs(", \"Python parent id\": null", out);
 	if (span->kind == SPAN_MODULE)
-		fprintf(out, ", \"Python module id\": %" PRIu32,
-			timeline->modules.items[span->python.module - 1].number);
+		chrome_write_number(out, ", \"Python module id\": ",
+				    timeline->modules.items[span->python.module - 1].number);
 }
 
 static void write_step(FILE *out, const struct step *step)

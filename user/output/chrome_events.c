@@ -26,11 +26,45 @@ static uint64_t timestamp_ns(const struct chrome_events *events, uint64_t time_n
 	       (events->timeline->recording->from_agent ? 0 : since_base_ns % NS_PER_US);
 }
 
-static void write_time(FILE *out, const char *key, uint64_t ns)
+/* There are millions of events, so their common parts are put together without printf. */
+#define PART_BYTES 256
+
+static char *put_signed(char *to, int64_t number)
 {
-	fprintf(out, ", \"%s\": %" PRIu64, key, ns / NS_PER_US);
-	if (ns % NS_PER_US)
-		fprintf(out, ".%03" PRIu64, ns % NS_PER_US);
+	*to = '-';
+	return number < 0 ? text_put_number(to + 1, -(uint64_t)number)
+			  : text_put_number(to, (uint64_t)number);
+}
+
+static char *put_time(char *to, uint64_t ns)
+{
+	char *point = text_put_number(to, ns / NS_PER_US);
+
+	if (!(ns % NS_PER_US))
+		return point;
+	to = text_put_number(point, NS_PER_US + ns % NS_PER_US);
+	*point = '.';
+	return to;
+}
+
+static char *put_place(char *to, const struct chrome_events *events, struct track track,
+		       uint64_t time_ns)
+{
+	to = put_signed(stpcpy(to, ", \"pid\": "), track.pid);
+	to = put_signed(stpcpy(to, ", \"tid\": "), track.tid);
+	return put_time(stpcpy(to, ", \"ts\": "), timestamp_ns(events, time_ns));
+}
+
+static char *put_duration(char *to, const struct chrome_events *events, uint64_t begin_ns,
+			  uint64_t end_ns)
+{
+	return put_time(stpcpy(to, ", \"dur\": "),
+			timestamp_ns(events, end_ns) - timestamp_ns(events, begin_ns));
+}
+
+static void write_part(FILE *out, const char *part, const char *end)
+{
+	fwrite_unlocked(part, 1, (size_t)(end - part), out);
 }
 
 void chrome_events_init(struct chrome_events *events, FILE *out, const struct timeline *timeline)
@@ -46,28 +80,37 @@ void chrome_write_text(FILE *out, const char *before, const char *text)
 	text_write_json(out, text, strlen(text));
 }
 
+void chrome_write_number(FILE *out, const char *before, uint64_t number)
+{
+	char part[PART_BYTES];
+
+	write_part(out, part, text_put_number(stpcpy(part, before), number));
+}
+
 void chrome_write_place(const struct chrome_events *events, struct track track, uint64_t time_ns)
 {
-	fprintf(events->out, ", \"pid\": %" PRId64 ", \"tid\": %" PRId64, track.pid, track.tid);
-	write_time(events->out, "ts", timestamp_ns(events, time_ns));
+	char part[PART_BYTES];
+
+	write_part(events->out, part, put_place(part, events, track, time_ns));
 }
 
 void chrome_write_duration(const struct chrome_events *events, uint64_t begin_ns, uint64_t end_ns)
 {
-	write_time(events->out, "dur",
-		   timestamp_ns(events, end_ns) - timestamp_ns(events, begin_ns));
+	char part[PART_BYTES];
+
+	write_part(events->out, part, put_duration(part, events, begin_ns, end_ns));
 }
 
 void chrome_begin_span(const struct chrome_events *events, const char *category, uint32_t name,
 		       struct track track, uint64_t begin_ns, uint64_t end_ns)
 {
 	const struct name *text = names_get(&events->timeline->names, name);
+	char part[PART_BYTES], *end = stpcpy(part, "{\"ph\": \"X\", \"cat\": \"");
 
-	fprintf(events->out, "{\"ph\": \"X\", \"cat\": \"%s\", \"name\": ", category);
+	write_part(events->out, part, stpcpy(stpcpy(end, category), "\", \"name\": "));
 	text_write_json(events->out, text->text, text->length);
-	chrome_write_place(events, track, begin_ns);
-	chrome_write_duration(events, begin_ns, end_ns);
-	fputs(", \"args\": {", events->out);
+	end = put_duration(put_place(part, events, track, begin_ns), events, begin_ns, end_ns);
+	write_part(events->out, part, stpcpy(end, ", \"args\": {"));
 }
 
 void chrome_write_flow(const struct chrome_events *events, const char *name, uint32_t id,

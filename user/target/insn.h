@@ -39,3 +39,7 @@ typedef bool insn_decoder(const uint8_t *code, size_t size, uint64_t address, st
 
 insn_decoder insn_decode_x86_64;
 insn_decoder insn_decode_arm64;
+
+/* The address of the first static byte that this code loads before it branches, or 0. */
+uint64_t insn_find_guard_x86_64(const uint8_t *code, size_t size, uint64_t address);
+uint64_t insn_find_guard_arm64(const uint8_t *code, size_t size, uint64_t address);

@@ -99,3 +99,30 @@ bool insn_decode_arm64(const uint8_t *code, size_t size, uint64_t address, struc
 	ret->keeps_arguments = ret->stack_known && keeps_arguments(ret, word);
 	return true;
 }
+
+/* adrp, some adds, and ldarb */
+uint64_t insn_find_guard_arm64(const uint8_t *code, size_t size, uint64_t address)
+{
+	uint64_t registers[32] = {0};
+	struct insn insn = {0};
+
+	for (size_t at = 0; at < size && insn.flow == FLOW_NEXT &&
+			    insn_decode_arm64(code + at, size - at, address + at, &insn);
+	     at += insn.size) {
+		uint32_t word;
+
+		memcpy(&word, code + at, sizeof(word));
+
+		uint64_t source = registers[field(word, 5, 5)], *to = &registers[field(word, 0, 5)];
+
+		if ((word & 0xfffffc00) == 0x08dffc00)
+			return source;
+		if ((word & 0x9f000000) == 0x90000000)
+			*to = (insn.address & ~UINT64_C(0xfff)) +
+			      (uint64_t)(signed_field(word, 5, 19) * 4 + field(word, 29, 2)) * 4096;
+		else if ((word & 0xff800000) == 0x91000000)
+			*to = source ? source + (field(word, 10, 12) << 12 * field(word, 22, 1))
+				     : 0;
+	}
+	return 0;
+}

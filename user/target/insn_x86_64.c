@@ -181,3 +181,22 @@ bool insn_decode_x86_64(const uint8_t *code, size_t size, uint64_t address, stru
 	known->insn = *ret;
 	return true;
 }
+
+/* movzx r32, byte [rip + n] or mov r8, [rip + n] */
+uint64_t insn_find_guard_x86_64(const uint8_t *code, size_t size, uint64_t address)
+{
+	struct insn insn = {0};
+
+	for (size_t at = 0; at < size && insn.flow == FLOW_NEXT &&
+			    insn_decode_x86_64(code + at, size - at, address + at, &insn);
+	     at += insn.size) {
+		const uint8_t *opcode = code + at + is_rex(code[at]), *end = code + at + insn.size;
+
+		if (((end - opcode == 7 && opcode[0] == 0x0f && opcode[1] == 0xb6) ||
+		     (end - opcode == 6 && opcode[0] == 0x8a)) &&
+		    (end[-5] & 0xc7) == 0x05)
+			return insn.address + insn.size +
+			       (uint64_t)(int64_t)last_number(&insn, code + at, 4);
+	}
+	return 0;
+}

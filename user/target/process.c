@@ -234,24 +234,22 @@ void process_list_children(const struct process *process, pid_list *children)
 }
 
 /* By name, or else by an address in its code. */
-static int find_library(const struct process *process, const char *name, uint64_t address,
+static int find_library(const struct mappings *mappings, const char *name, uint64_t address,
 			struct library *library)
 {
-	cleanup(mappings_free) struct mappings mappings;
-	int error = mappings_read(process->dir, &mappings);
 	const struct mapping *found = NULL;
 
 	*library = (struct library){.fd = -1};
-	vec_for_each (mapping, &mappings.list) {
+	vec_for_each (mapping, &mappings->list) {
 		if (!found && mapping_is_code(mapping) &&
 		    (name ? mapping_is_named(mapping, name)
 			  : address >= mapping->start && address < mapping->end))
 			found = mapping;
 	}
 	if (!found)
-		return error ? error : -ENOENT;
+		return -ENOENT;
 	library->path = xstrdup(found->path);
-	vec_for_each (mapping, &mappings.list) {
+	vec_for_each (mapping, &mappings->list) {
 		if (mapping_is_code(mapping) && mapping->inode == found->inode &&
 		    strcmp(mapping->path, found->path) == 0)
 			vec_push(&library->code, (struct code_mapping){mapping->start, mapping->end,
@@ -262,16 +260,17 @@ static int find_library(const struct process *process, const char *name, uint64_
 
 int process_has_library(const struct process *process, const char *name)
 {
-	cleanup(library_close) struct library library;
-	int error = find_library(process, name, 0, &library);
+	cleanup(mappings_free) struct mappings mappings;
+	cleanup(library_close) struct library library = {.fd = -1};
+	int error = mappings_read(process->dir, &mappings);
 
-	return error == -ENOENT ? 0 : error ? error : 1;
+	return error ? error : !find_library(&mappings, name, 0, &library);
 }
 
-static int open_library(struct process *process, const char *name, uint64_t address,
-			struct library *ret)
+static int open_among(struct process *process, const struct mappings *mappings, const char *name,
+		      uint64_t address, struct library *ret)
 {
-	int error = find_library(process, name, address, ret);
+	int error = find_library(mappings, name, address, ret);
 
 	if (!error) {
 		ret->fd = mapping_open(process->dir, ret->code.items[0].start,
@@ -287,9 +286,25 @@ static int open_library(struct process *process, const char *name, uint64_t addr
 	return error;
 }
 
+static int open_library(struct process *process, const char *name, uint64_t address,
+			struct library *ret)
+{
+	cleanup(mappings_free) struct mappings mappings;
+	int error = mappings_read(process->dir, &mappings);
+
+	*ret = (struct library){.fd = -1};
+	return error ? error : open_among(process, &mappings, name, address, ret);
+}
+
 int process_open_library(struct process *process, const char *name, struct library *ret)
 {
 	return open_library(process, name, 0, ret);
+}
+
+int process_open_library_among(struct process *process, const struct mappings *mappings,
+			       const char *name, struct library *ret)
+{
+	return open_among(process, mappings, name, 0, ret);
 }
 
 int process_open_library_at(struct process *process, uint64_t address, struct library *ret)

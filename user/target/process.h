@@ -21,6 +21,8 @@ struct process {
 	char name[16];
 };
 
+struct mappings;
+
 struct code_mapping {
 	uint64_t start, end, offset;
 };
@@ -91,6 +93,8 @@ int process_has_library(const struct process *process, const char *name);
 
 /* -ENOENT if it has not. Needs root. Reports nothing. */
 int process_open_library(struct process *process, const char *name, struct library *ret);
+int process_open_library_among(struct process *process, const struct mappings *mappings,
+			       const char *name, struct library *ret);
 int process_open_library_at(struct process *process, uint64_t address, struct library *ret);
 void library_close(struct library *library);
 

@@ -5,6 +5,7 @@
 #include "target/arguments.h"
 #include "target/cuda_api.h"
 #include "target/flow.h"
+#include "target/guards.h"
 #include "target/schemas.h"
 
 #define ENTER_NEW "_ZN5torch8autograd8profiler25record_function_enter_new"
@@ -225,6 +226,8 @@ static void add_operator(struct sites *sites, const struct elf_file *elf, uint64
 	}
 
 	uint32_t number = names_add(&sites->operators, name, strlen(name));
+	uint64_t guard = guards_find(elf, function);
+	size_t first = sites->list.count;
 
 	add_site(sites, elf, &entry, SITE_OPERATOR_ENTER, number);
 	vec_last(&sites->list)->call = *call;
@@ -235,6 +238,11 @@ static void add_operator(struct sites *sites, const struct elf_file *elf, uint64
 	}
 	for (int i = 0; i < count; i++)
 		add_site(sites, elf, &exits[i], SITE_OPERATOR_EXIT, number);
+	for (size_t i = first; guard && i < sites->list.count; i++) {
+		struct site *site = &sites->list.items[i];
+
+		site->guard_distance = (int32_t)(guard - elf_file_address_of(elf, site->offset));
+	}
 }
 
 /* torch 1.9 has no at::_ops. Its at::add(), at::add_out() and Tensor::add() each dispatch. */

@@ -16,6 +16,7 @@ struct site {
 	uint32_t name; /* an index into `operators`, for cuda_function_at(), or gloo_title_word */
 	uint16_t role; /* enum site_role */
 	uint16_t emulated;
+	int32_t guard_distance;	  /* to its function's guard (guards.h); 0 if there is none */
 	struct call_plan call;	  /* of an operator's entry, if asked for */
 	struct float_plan floats; /* of its SITE_OPERATOR_FLOATS, and for reference of its entry */
 };

@@ -3,10 +3,13 @@
 
 namespace at
 {
+// As with the real one, its destructor makes callers provide the room for a result.
+// NOLINTBEGIN(misc-non-private-member-variables-in-classes,performance-trivially-destructible)
 struct Tensor {
 	double value;
 	~Tensor();
 };
+// NOLINTEND(misc-non-private-member-variables-in-classes,performance-trivially-destructible)
 
 namespace _ops
 {

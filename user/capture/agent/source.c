@@ -104,6 +104,7 @@ bool agent_source_prepare(struct agent_source *source)
 static int start(struct agent_source *source, const struct content *content)
 {
 	struct probe_settings *settings = programs_settings(source->probes->programs);
+	struct python_layout python = settings->python;
 	struct agent_link *link = &source->link;
 	int error = agent_link_reserve(link, link->memory->chunks, sizeof(link->memory->chunks));
 
@@ -112,8 +113,10 @@ static int start(struct agent_source *source, const struct content *content)
 	source->session = agent_link_new_session(&source->link);
 	agent_stream_begin(&source->stream, source->link.memory, source->session);
 	settings->agent_dropped = source->link.address + offsetof(struct agent_memory, ring.lost);
+	python.module_call = 0;
 	agent_link_request(&source->link,
 			   (struct agent_request){
+				   .python = python,
 				   .session = source->session,
 				   .wanted = abilities_for(content) |
 					     (kernel_trusts_cpu_counter() ? AGENT_QUICK_CLOCK : 0),
@@ -159,6 +162,7 @@ static void record(struct agent_source *source, bool wanted)
 {
 	struct probes *probes = source->probes;
 	struct probe_state *state = &source->state;
+	const struct stack_reader *stacks = source->stream.recorder->stacks;
 
 	if (!wanted) {
 		state->complete_since_ns = NEVER;
@@ -168,8 +172,11 @@ static void record(struct agent_source *source, bool wanted)
 		return;
 	}
 	relieve_pairing(source);
+	if (stacks->has_read_module)
+		__atomic_store_n(&source->link.memory->control.request.python.module_call,
+				 stacks->module_call, __ATOMIC_RELAXED);
 	if (state->complete_since_ns == NEVER &&
-	    (probe_set_is_gone(probes->sets[GROUP_LABEL_PAIRING]) ||
+	    (probe_set_is_lifted(probes->sets[GROUP_LABEL_PAIRING]) ||
 	     elapsed_ns(source) > PAIRING_NS)) {
 		state->complete_since_ns = clock_now_ns();
 		state->placing_took_ns = min_u64(elapsed_ns(source), PAIRING_NS);

@@ -23,6 +23,27 @@ static void note_pool_losses(struct agent_stream *stream, uint64_t now_ns)
 	pool->spoilt = pool->orphaned = 0;
 }
 
+/* As BPF would have sent it. */
+static void on_stack(struct recorder *recorder, const struct agent_event *event)
+{
+	const struct agent_record *record = &event->record;
+	struct {
+		struct rec_stack head;
+		struct python_frame frames[MAX_FRAMES];
+	} stack;
+	size_t bytes = min_u64(event->input_bytes, sizeof(stack.frames));
+
+	stack.head = (struct rec_stack){
+		.header = {(uint16_t)(sizeof(stack.head) + bytes), REC_STACK, event->tid,
+			   record->time_ns},
+		.cause = record->detail == STACK_OPERATOR ? STACK_OPERATOR : STACK_MARKER,
+		.cut = (record->flags & AGENT_STACK_CUT) != 0,
+	};
+	memcpy(stack.frames, event->inputs, bytes);
+	if (recorder->spans.spooling)
+		recorder_add_trainers_stack(recorder, &stack.head);
+}
+
 static void on_event(void *context, const struct agent_event *event)
 {
 	struct agent_stream *stream = context;
@@ -36,6 +57,8 @@ static void on_event(void *context, const struct agent_event *event)
 		ranges_begin(&stream->ranges, event);
 	else if (record->kind == AGENT_RANGE_END)
 		ranges_end(&stream->ranges, event, stream->ends_labels);
+	else if (record->kind == AGENT_STACK)
+		on_stack(recorder, event);
 	else if (!agent_events_follow(&stream->events, event, recorder->spans.spooling))
 		note_loss(stream, 1, record->time_ns);
 	stream->inputs_dropped |= record->flags & AGENT_INPUTS_CUT;

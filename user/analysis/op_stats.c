@@ -200,32 +200,39 @@ static void add_device_work(struct op_stats *stats, const struct span *span)
 
 static void open_frame(struct op_stats *stats, const struct span *span, struct work work)
 {
-	struct op_frame top = {0}, *parent = stats->stack.count ? vec_last(&stats->stack) : &top;
+	struct op_frame *parent = stats->stack.count ? vec_last(&stats->stack) : NULL;
 	uint64_t duration_ns = span->end_ns - span->begin_ns;
-	bool is_operator = span_is_operator(span);
-	struct op_frame frame = {
-		.call = {.row = NO_ROW, .begin_ns = span->begin_ns},
-		.name = span->name,
-		.depth = span->depth,
-		.stack = is_operator && span->call.stack ? span->call.stack : parent->stack,
-		.is_unaccounted = is_operator && !work.accounted,
-		.has_flops = work.flops,
-		.is_gpu_call = span_is_gpu_call(span),
-		.within_operator = is_operator || parent->within_operator,
-	};
+	bool is_operator = span_is_operator(span), is_nested = parent && parent->within_operator;
+	uint32_t stack = is_operator && span->call.stack ? span->call.stack
+			 : parent			 ? parent->stack
+							 : 0;
+	uint32_t row =
+		stats->grouping.top_level_only && is_nested ? NO_ROW : row_for(stats, span, stack);
 
-	frame.call.totals = (struct op_totals){
-		.count = !(span->flags & SPAN_CONTINUED),
-		.self_ns = duration_ns,
-		.total_ns = duration_ns,
-		.flops = work.flops,
-		.flops_ns = work.flops ? duration_ns : 0,
-	};
-	if (!(stats->grouping.top_level_only && parent->within_operator))
-		frame.call.row = row_for(stats, span, frame.stack);
-	parent->children++;
-	parent->call.totals.self_ns -= duration_ns;
-	vec_push(&stats->stack, frame);
+	if (parent) {
+		parent->children++;
+		parent->call.totals.self_ns -= duration_ns;
+	}
+	vec_push(&stats->stack,
+		 (struct op_frame){
+			 .call = {.row = row,
+				  .begin_ns = span->begin_ns,
+				  .totals =
+					  {
+						  .count = !(span->flags & SPAN_CONTINUED),
+						  .self_ns = duration_ns,
+						  .total_ns = duration_ns,
+						  .flops = work.flops,
+						  .flops_ns = work.flops ? duration_ns : 0,
+					  }},
+			 .name = span->name,
+			 .depth = span->depth,
+			 .stack = stack,
+			 .is_unaccounted = is_operator && !work.accounted,
+			 .has_flops = work.flops,
+			 .is_gpu_call = span_is_gpu_call(span),
+			 .within_operator = is_operator || is_nested,
+		 });
 }
 
 void op_stats_add(struct op_stats *stats, const struct span *span, struct work work)

@@ -14,6 +14,9 @@
 
 #define REPLY_LIMIT (256U << 20)
 
+/* Added to its niceness. On a core that it must share, it then gets a quarter. */
+#define GIVING_WAY 5
+
 /* Rings and BPF globals are shared mappings, which the child could write to. */
 static int unmap_shared_memory(void)
 {
@@ -64,6 +67,8 @@ static int run_confined(const struct child_job *job, int reply)
 		error = unmap_shared_memory();
 	if (!error && job->cpu_seconds && setrlimit(RLIMIT_CPU, &cpu))
 		error = -errno;
+	if (job->gives_way)
+		setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + GIVING_WAY);
 	if (!error && !job->stays_root)
 		error = job->user ? user_become(job->user) : user_become_nobody();
 	if (error)

@@ -18,6 +18,7 @@ struct child_job {
 	size_t keep_count;
 	unsigned cpu_seconds;	 /* 0: no limit */
 	bool stays_root;	 /* for work that needs it, and parses nothing at length */
+	bool gives_way;		 /* for long work, which should not take a core from a trainer */
 	const struct user *user; /* in place of nobody, or NULL */
 	const char *task;	 /* for messages: "reading libtorch" */
 };

@@ -147,7 +147,17 @@ char *text_put_number(char *to, uint64_t number)
 
 	for (uint64_t power = 10; end < to + TEXT_NUMBER_BYTES && power <= number; power *= 10)
 		end++;
-	for (char *at = end; at > to; number /= 10)
-		*--at = (char)('0' + number % 10);
+
+	char *at = end;
+
+	for (; number >= 10;
+	     number /= 100) { /* two at a time, as each division waits for the last */
+		unsigned pair = (unsigned)(number % 100);
+
+		*--at = (char)('0' + pair % 10);
+		*--at = (char)('0' + pair / 10);
+	}
+	if (at > to)
+		*to = (char)('0' + number);
 	return end;
 }

@@ -1,7 +1,6 @@
 #include "capture/probes.h"
 
 #include <errno.h>
-#include <sys/eventfd.h>
 
 #include "agent_records.h"
 #include "base/clock.h"
@@ -39,18 +38,11 @@ static int find(struct probes *probes, enum site_query_kind kind, uint64_t retur
 	const struct library *library = &probes->libraries[SEARCHED[kind]];
 	struct site_query query = {kind, return_offset,
 				   probes->options.programs.content.record_shapes};
-	struct site_search *search = &probes->searches[kind];
 
 	if (library->fd < 0)
 		return 0;
-	search->key = site_cache_key(probes->process, library, query);
-	search->is_pending = true;
-	if (!site_cache_read(SITE_CACHE_DIRECTORY, &search->key, &probes->found[kind]))
-		return site_finder_start(&search->finder, library, query);
-	if (kind == QUERY_OPERATORS)
-		log_debug("pid %d: the operators' sites are from the cache", probes->process->pid);
-	eventfd_write(probes->options.wake, 1);
-	return 0;
+	return site_search_start(&probes->searches[kind], probes->process, library, query,
+				 probes->options.wake);
 }
 
 /* Any but libtorch may be missing. */
@@ -101,7 +93,7 @@ void probes_deinit(struct probes *probes)
 	for (int group = 0; group < GROUP_COUNT; group++)
 		probe_set_destroy(&probes->sets[group]);
 	for (int kind = 0; kind < QUERY_COUNT; kind++) {
-		child_stop(&probes->searches[kind].finder);
+		site_search_stop(&probes->searches[kind]);
 		sites_free(&probes->found[kind]);
 	}
 	programs_unload(&probes->programs);
@@ -200,19 +192,13 @@ int probes_use_agent(struct probes *probes, uint64_t hook)
 
 static int collect_sites(struct probes *probes, enum site_query_kind kind)
 {
-	struct site_search *search = &probes->searches[kind];
-	int error = 0;
-
-	if (!search->is_pending)
+	if (!probes->searches[kind].is_pending)
 		return 0;
-	if (child_running(&search->finder)) {
-		error = site_finder_finish(&search->finder, false, &probes->found[kind]);
-		if (error == -EAGAIN)
-			return 0;
-		if (!error)
-			site_cache_write(SITE_CACHE_DIRECTORY, &search->key, &probes->found[kind]);
-	}
-	search->is_pending = false;
+
+	int error = site_search_finish(&probes->searches[kind], &probes->found[kind]);
+
+	if (error)
+		return error == -EAGAIN ? 0 : error;
 	for (int group = 0; group < GROUP_COUNT && !error; group++)
 		error = create_set(probes, &probes->found[kind], group);
 	if (!error && ((kind == QUERY_OPERATORS && !probes->sets[GROUP_OPERATORS]) ||

@@ -4,8 +4,7 @@
 #include "capture/label_exit.h"
 #include "capture/probe_set.h"
 #include "capture/programs.h"
-#include "target/site_cache.h"
-#include "target/site_finder.h"
+#include "target/site_search.h"
 
 enum probe_group {
 	GROUP_MARKERS,	     /* labels' entry, backward, the seed */
@@ -32,12 +31,6 @@ enum library_kind {
 struct probes_options {
 	struct program_options programs;
 	int wake; /* an eventfd */
-};
-
-struct site_search {
-	struct child finder; /* unless the cache had them */
-	struct site_key key;
-	bool is_pending; /* its sites are not in sets yet */
 };
 
 struct probes {

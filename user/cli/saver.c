@@ -133,6 +133,7 @@ static int start_child(struct saver *saver, const struct recording *recording)
 				.context = &request,
 				.keep = keep,
 				.keep_count = recording_descriptors(recording, keep),
+				.gives_way = true,
 				.task = "writing the trace"};
 
 	for (int i = 0; i < RENDER_SCRATCH_FILES; i++) {

@@ -45,6 +45,7 @@ int site_finder_start(struct child *finder, const struct library *library, struc
 				   .keep = &library->fd,
 				   .keep_count = 1,
 				   .cpu_seconds = CPU_SECONDS,
+				   .gives_way = true,
 				   .task = "searching the trainer's libraries for probe sites",
 			   });
 }

@@ -22,7 +22,7 @@ void launch_probes_deinit(struct launch_probes *launches)
 	for (size_t i = 0; i < launches->count; i++) {
 		for (int group = 0; group < LAUNCH_GROUP_COUNT; group++)
 			probe_set_destroy(&launches->libraries[i].sets[group]);
-		child_stop(&launches->libraries[i].finder);
+		site_search_stop(&launches->libraries[i].search);
 		library_close(&launches->libraries[i].library);
 	}
 	for (size_t i = 0; i < launches->kernel_libraries.count; i++)
@@ -53,8 +53,9 @@ static void add_library(struct launch_probes *launches, uint64_t address)
 	    process_open_library_at(launches->probes->process, address, &added->library))
 		return;
 	launches->count++;
-	added->has_failed = site_finder_start(&added->finder, &added->library,
-					      (struct site_query){.kind = QUERY_CUDA});
+	added->has_failed = site_search_start(
+		&added->search, launches->probes->process, &added->library,
+		(struct site_query){.kind = QUERY_CUDA}, launches->probes->options.wake);
 }
 
 void launch_probes_look(struct launch_probes *launches, bool at_once)
@@ -105,7 +106,7 @@ static enum launch_group group_of(const struct site *site)
 static int collect_sites(const struct launch_probes *launches, struct cuda_library *library)
 {
 	cleanup(sites_free) struct sites found = {0};
-	int error = site_finder_finish(&library->finder, false, &found);
+	int error = site_search_finish(&library->search, &found);
 
 	for (enum launch_group group = 0; group < LAUNCH_GROUP_COUNT && !error; group++) {
 		cleanup(sites_free) struct sites chosen = {0};
@@ -127,7 +128,7 @@ void launch_probes_poll(struct launch_probes *launches)
 	for (size_t i = 0; i < launches->count; i++) {
 		struct cuda_library *library = &launches->libraries[i];
 
-		if (child_running(&library->finder) && collect_sites(launches, library))
+		if (library->search.is_pending && collect_sites(launches, library))
 			library->has_failed = true;
 		for (int group = 0; group < LAUNCH_GROUP_COUNT; group++) {
 			probe_set_want(library->sets[group],
@@ -145,7 +146,7 @@ static struct probe_state state_of(const struct launch_probes *launches,
 {
 	struct probe_state state = NOTHING_TO_PLACE;
 
-	if (child_running(&library->finder))
+	if (library->search.is_pending)
 		state.complete_since_ns = NEVER;
 	for (int group = 0; group < LAUNCH_GROUP_COUNT && !library->has_failed; group++) {
 		if (launches->wanted[group] && library->sets[group] &&

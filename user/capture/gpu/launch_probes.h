@@ -17,7 +17,7 @@ enum launch_group {
 
 struct cuda_library {
 	struct library library;
-	struct child finder;
+	struct site_search search;
 	struct probe_set *sets[LAUNCH_GROUP_COUNT];
 	bool has_failed;
 };

@@ -114,7 +114,7 @@ class Bench:
     def torch_profiler(self, kind: str, steps: int = WINDOW_STEPS) -> Run:
         run = self.ask(f"{kind} {steps} {self.trace}")
         run.window = (run.edges[-1 - steps], run.edges[-1])
-        run.facts = {"export": run.ended - run.edges[-1]}
+        run.facts = {"export": self.trace.stat().st_ctime_ns - run.edges[-1]}
         return run
 
     def py_spy(self, program: Path) -> Run:

@@ -89,6 +89,7 @@ def serve(step: Callable[[], None], request: list[str]) -> dict[str, object]:
         callback(False)
     else:
         edges = profile(step, request[0], int(request[1]), request[2:])
+        gc.collect()  # or freeing the profile would count against some other way
     return {"began": began, "edges": edges, "ended": time.time_ns(), "torch": torch.__version__}
 
 

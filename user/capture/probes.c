@@ -233,10 +233,12 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 	/* A label that is seen to begin must be seen to end. */
 	if (is_complete(probes, GROUP_LABEL_PAIRING))
 		probe_set_want(sets[GROUP_MARKERS], true);
-	probe_set_want(sets[GROUP_OPERATORS],
-		       want_operators && !sets[GROUP_AGENT] &&
-			       !probes->options.programs.content.without_operators);
-	probe_set_want(sets[GROUP_MEMORY], want_operators);
+
+	bool probes_operators = !sets[GROUP_AGENT] && !probes->options.programs.content.without_operators;
+
+	probe_set_want(sets[GROUP_OPERATORS], want_operators && probes_operators);
+	/* These are hit all the time, so they go in last: see probe_set.c. */
+	probe_set_want(sets[GROUP_MEMORY], want_operators && (!probes_operators || is_complete(probes, GROUP_OPERATORS)));
 }
 
 static int prepare(struct probes *probes, const struct label_exit *learned, bool want_operators)

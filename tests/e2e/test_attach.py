@@ -108,3 +108,16 @@ def test_a_launcher_is_pointed_out(profbpf, python, started):
     )
     rank = launcher.out.find(r"ready (\d+)")[1]
     profbpf("--pid", launcher.pid, "--step-timeout", "1s").err.find(f"launcher.*--pid {rank}")
+
+
+@pytest.mark.matrix
+def test_a_second_attach_takes_its_sites_from_the_cache(trainer, capture, tmp_path):
+    gated, run = trainer("plain", "--gated"), tmp_path / "run"
+    run.mkdir()
+    own_run = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /run && exec "$@"', run]
+    first, second = (capture(gated, prefix=own_run) for _ in "12")
+
+    assert ["from the cache" in one.err.text for one in (first, second)] == [False, True]
+    assert first.trace().steps[0].operator_tree() == second.trace().steps[0].operator_tree()
+    busy, every = map(int, re.search(r"(\d+) of those (\d+) have run", second.err.text).groups())
+    assert 2 * len({span.name for span in second.trace().steps[0].operators()}) <= busy < every / 10

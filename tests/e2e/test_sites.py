@@ -72,3 +72,14 @@ def test_every_operator_has_a_plan_of_its_arguments(build, library):
     listing = subprocess.check_output([tool, library, "arguments"], text=True)
     assert listing.count(" enter ") > 2500
     assert re.findall(r"unplanned 0 (.*)", listing) == []
+
+
+def test_every_operator_has_a_guard_of_its_own_among_the_variables(build, library):
+    tool = build / "sanitized/tests/tools/print_sites"
+    listing = subprocess.check_output([tool, library, "arguments"], text=True)
+    guards = [int(address, 16) for address in re.findall(r"(\w+) guard", listing)]
+    sections = subprocess.check_output(["readelf", "--sections", "--wide", library], text=True)
+    start, size = re.search(r" \.bss +NOBITS +(\w+) \w+ (\w+)", sections).groups()
+
+    assert len(set(guards)) == len(guards) > 2500
+    assert all(0 <= guard - int(start, 16) < int(size, 16) for guard in guards)

@@ -1,5 +1,7 @@
 """Python stacks, against the frames that Python itself sees on the same line."""
 
+import re
+
 import pytest
 
 pytestmark = [pytest.mark.matrix, pytest.mark.pythons, pytest.mark.usefixtures("source")]
@@ -42,6 +44,24 @@ def test_a_stack_past_the_limit_is_marked_as_cut(trainer, profbpf):
         whole,
         ";".join([*too_deep.split(";")[:256], "(outer frames cut)"]),
     ]
+
+
+@pytest.mark.parametrize("source", ["agent"])
+def test_the_stacks_that_the_agent_reads_itself(trainer, profbpf):
+    gated = trainer("noting_deeply", "--gated")
+    session = profbpf("-v", "--pid", gated.pid, "--wait", 0, "--active", 3, "--all").attached()
+    session.drive(gated, range(2), armed_for={1})
+    session.err.find("the agent may read stacks")
+    noted = [gated.step() for _ in range(3)][1]
+    noted[1] = ";".join([*noted[1].split(";")[:256], "(outer frames cut)"])
+    trace = session.trace()
+
+    assert int(re.search(r"has read (\d+) stacks", session.err.text)[1]) > 2 * len(noted)
+    found = stacks_of(trace)
+    start = len(found) - 1 - found[::-1].index(noted[0])
+    assert found[start : start + len(noted)] == noted
+    assert trace.info["failed_reads"] == 0
+    assert all(step.named("nn.Module: Inner_0") for step in trace.steps[1:])
 
 
 def test_python_between_operators_is_sampled_and_says_so(trainer, profbpf):

@@ -38,6 +38,12 @@ int main(int argc, char **argv)
 
 		if (argc == 3 && site->role == SITE_OPERATOR_ENTER && !site->call.known)
 			printf("0 unplanned 0 %s\n", names_get(&sites.operators, site->name)->text);
+		if (argc == 3 && site->role == SITE_OPERATOR_ENTER)
+			printf("%" PRIx64 " guard 0 -\n",
+			       site->guard_distance
+				       ? elf_file_address_of(elf, site->offset) +
+						 (uint64_t)(int64_t)site->guard_distance
+				       : 0);
 
 		printf("%" PRIx64 " %s %d %s\n", elf_file_address_of(elf, site->offset),
 		       !is_operator			   ? "marker"

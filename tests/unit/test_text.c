@@ -1,3 +1,5 @@
+#include <inttypes.h>
+
 #include <string.h>
 
 #include "base/names.h"
@@ -61,6 +63,21 @@ TEST(percentiles_interpolate)
 	assert_int_equal(percentile(values, 0, 50), 0);
 }
 
+TEST(numbers_read_as_printf_writes_them)
+{
+	for (uint64_t power = 1, digits = 1; digits <= TEXT_NUMBER_BYTES; power *= 10, digits++) {
+		const uint64_t numbers[] = {power - 1, power, power + 1, UINT64_MAX / power};
+
+		for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
+			cleanup_free char *expected = xasprintf("%" PRIu64, numbers[i]);
+			char text[TEXT_NUMBER_BYTES + 1];
+
+			*text_put_number(text, numbers[i]) = '\0';
+			assert_string_equal(text, expected);
+		}
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -68,6 +85,7 @@ int main(void)
 		cmocka_unit_test(characters_are_not_bytes),
 		cmocka_unit_test(names_keep_their_numbers_as_the_set_grows),
 		cmocka_unit_test(percentiles_interpolate),
+		cmocka_unit_test(numbers_read_as_printf_writes_them),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

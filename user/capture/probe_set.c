@@ -287,6 +287,9 @@ static int finish_change(struct probe_set *set)
 	log_debug("pid %d: %s probes %s in %.1f ms", set->options.process->pid, set->options.name,
 		  set->error ? "failed" : CHANGE_WORDS[change][1],
 		  (double)(set->ended_ns - set->began_ns) / (double)NS_PER_MS);
+	if (change == CHANGE_PLACE && set->idle_count)
+		log_debug("pid %d: %zu of those %zu have run before", set->options.process->pid,
+			  set->options.count - set->idle_count, set->options.count);
 	if (change == CHANGE_SWEEP)
 		return 0;
 	set->placed = change == CHANGE_PLACE && !set->error;

@@ -234,11 +234,14 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 	if (is_complete(probes, GROUP_LABEL_PAIRING))
 		probe_set_want(sets[GROUP_MARKERS], true);
 
-	bool probes_operators = !sets[GROUP_AGENT] && !probes->options.programs.content.without_operators;
+	bool probes_operators =
+		!sets[GROUP_AGENT] && !probes->options.programs.content.without_operators;
 
 	probe_set_want(sets[GROUP_OPERATORS], want_operators && probes_operators);
 	/* These are hit all the time, so they go in last: see probe_set.c. */
-	probe_set_want(sets[GROUP_MEMORY], want_operators && (!probes_operators || is_complete(probes, GROUP_OPERATORS)));
+	probe_set_want(sets[GROUP_MEMORY],
+		       want_operators &&
+			       (!probes_operators || is_complete(probes, GROUP_OPERATORS)));
 }
 
 static int prepare(struct probes *probes, const struct label_exit *learned, bool want_operators)

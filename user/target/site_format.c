@@ -40,7 +40,7 @@ static bool read_names(struct names *names, uint64_t count, const char **at, con
 		names_add(names, *at, length);
 		*at += length + 1;
 	}
-	return true;
+	return *at <= end;
 }
 
 static bool parse(const char *data, size_t length, struct sites *sites)

@@ -131,3 +131,20 @@ def spinning():
         spin()
         nap()
         yield job.train(batch)
+
+
+def noting_deeply():
+    """Enough deep stacks to run over the ends of the agent's chunks."""
+    module, jumps = Outer.Inner(), far_apart()
+    for deepest in deep():
+        yield [*deepest, *call_everywhere(module, jumps), *descend_often()]
+
+
+def descend_often():
+    def descend(levels):
+        return descend(levels - 1) if levels else noted().cos()
+
+    NOTED.clear()
+    for levels in range(200, 220):
+        descend(levels)
+    return list(NOTED)

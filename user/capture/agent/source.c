@@ -1,6 +1,7 @@
 #include "capture/agent/source.h"
 
 #include <errno.h>
+#include <inttypes.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -114,6 +115,7 @@ static int start(struct agent_source *source, const struct content *content)
 	agent_stream_begin(&source->stream, source->link.memory, source->session);
 	settings->agent_dropped = source->link.address + offsetof(struct agent_memory, ring.lost);
 	python.module_call = 0;
+	source->reads_stacks = false;
 	agent_link_request(&source->link,
 			   (struct agent_request){
 				   .python = python,
@@ -134,6 +136,9 @@ void agent_source_stop(struct agent_source *source)
 		source->stage = STAGE_UNUSED;
 	if (!source->session)
 		return;
+	if (source->reads_stacks)
+		log_debug("pid %d: the agent has read %" PRIu64 " stacks",
+			  source->probes->process->pid, source->stream.own_stacks);
 	source->session = 0;
 	source->state.complete_since_ns = NEVER;
 	source->probes->pairing_suspended = source->stream.ends_labels = false;
@@ -158,11 +163,22 @@ static void relieve_pairing(struct agent_source *source)
 		source->probes->pairing_suspended = stream->ends_labels = true;
 }
 
+static void hand_over_stacks(struct agent_source *source)
+{
+	const struct stack_reader *stacks = source->stream.recorder->stacks;
+
+	if (source->reads_stacks || !stacks->has_read_module)
+		return;
+	source->reads_stacks = true;
+	__atomic_store_n(&source->link.memory->control.request.python.module_call,
+			 stacks->module_call, __ATOMIC_RELAXED);
+	log_debug("pid %d: the agent may read stacks", source->probes->process->pid);
+}
+
 static void record(struct agent_source *source, bool wanted)
 {
 	struct probes *probes = source->probes;
 	struct probe_state *state = &source->state;
-	const struct stack_reader *stacks = source->stream.recorder->stacks;
 
 	if (!wanted) {
 		state->complete_since_ns = NEVER;
@@ -172,9 +188,7 @@ static void record(struct agent_source *source, bool wanted)
 		return;
 	}
 	relieve_pairing(source);
-	if (stacks->has_read_module)
-		__atomic_store_n(&source->link.memory->control.request.python.module_call,
-				 stacks->module_call, __ATOMIC_RELAXED);
+	hand_over_stacks(source);
 	if (state->complete_since_ns == NEVER &&
 	    (probe_set_is_lifted(probes->sets[GROUP_LABEL_PAIRING]) ||
 	     elapsed_ns(source) > PAIRING_NS)) {

@@ -29,7 +29,8 @@ struct agent_source {
 	struct agent_stream stream;
 	char *refusal; /* why the probes stand in, or NULL */
 
-	uint32_t session;  /* 0 while there is none to read */
+	uint32_t session; /* 0 while there is none to read */
+	bool reads_stacks;
 	uint64_t since_ns; /* of the stage */
 	struct probe_state state;
 };

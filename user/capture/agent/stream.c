@@ -24,8 +24,9 @@ static void note_pool_losses(struct agent_stream *stream, uint64_t now_ns)
 }
 
 /* As BPF would have sent it. */
-static void on_stack(struct recorder *recorder, const struct agent_event *event)
+static void on_stack(struct agent_stream *stream, const struct agent_event *event)
 {
+	struct recorder *recorder = stream->recorder;
 	const struct agent_record *record = &event->record;
 	struct {
 		struct rec_stack head;
@@ -40,6 +41,7 @@ static void on_stack(struct recorder *recorder, const struct agent_event *event)
 		.cut = (record->flags & AGENT_STACK_CUT) != 0,
 	};
 	memcpy(stack.frames, event->inputs, bytes);
+	stream->own_stacks++;
 	if (recorder->spans.spooling)
 		recorder_add_trainers_stack(recorder, &stack.head);
 }
@@ -58,7 +60,7 @@ static void on_event(void *context, const struct agent_event *event)
 	else if (record->kind == AGENT_RANGE_END)
 		ranges_end(&stream->ranges, event, stream->ends_labels);
 	else if (record->kind == AGENT_STACK)
-		on_stack(recorder, event);
+		on_stack(stream, event);
 	else if (!agent_events_follow(&stream->events, event, recorder->spans.spooling))
 		note_loss(stream, 1, record->time_ns);
 	stream->inputs_dropped |= record->flags & AGENT_INPUTS_CUT;

@@ -83,6 +83,10 @@ def test_broken_frames(beside, trainer, profbpf, frames):
     trace = profbpf("--pid", broken.pid, "--all").trace()
     assert len(trace.steps) == 3
     assert any("(outer frames cut)" in span.name for span in trace.spans)
+    options = "-v", "--all", "--inject=always", "--active=50"
+    session = profbpf("--pid", broken.pid, *options, expected="agent")
+    assert len(session.trace().steps) == 50
+    assert "the agent may read stacks" in session.err.text
     dump = profbpf("dump", "--pid", broken.pid)
     assert dump.wait() == 0
     assert 1 <= dump.out.text.count("train_below_a_broken_frame") < 10

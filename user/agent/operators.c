@@ -17,7 +17,6 @@
 #define MAX_NEW_NODES 64
 
 #define SHORT_NAME_BYTES 32
-#define SMALLEST_PAGE 4096
 
 #define HAS_PREFIX(text, prefix) (strncmp((text), (prefix), sizeof(prefix) - 1) == 0)
 

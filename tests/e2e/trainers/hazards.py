@@ -58,7 +58,7 @@ def train_below_a_broken_frame(job):
     """Its caller's link to the frame before leads back here, or nowhere. It never returns."""
     inner, outer = address_of(sys._getframe(0)), address_of(sys._getframe(1))
     link = next(at for at in range(0, 96, 8) if word(inner + at).value == outer)
-    word(outer + link).value = {"cyclic": inner, "wild": 8}[gpus.settings["frames"]]
+    word(outer + link).value = {"cyclic": inner, "wild": 0x10008}[gpus.settings["frames"]]
     os.write(1, b"ready %d\n" % os.getpid())
     for batch in batches():
         job.train(batch)

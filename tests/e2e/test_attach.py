@@ -110,6 +110,13 @@ def test_a_launcher_is_pointed_out(profbpf, python, started):
     profbpf("--pid", launcher.pid, "--step-timeout", "1s").err.find(f"launcher.*--pid {rank}")
 
 
+def test_quick_steps_keep_their_numbers_when_attaching_is_quick(trainer, profbpf):
+    running = trainer("plain")
+    for _ in range(3):
+        session = profbpf("--pid", running.pid, released=True)
+        assert session.trace().steps[0].name == "ProfilerStep#2", session.err.text
+
+
 @pytest.mark.matrix
 def test_a_second_attach_takes_its_sites_from_the_cache(trainer, capture, tmp_path):
     gated, run = trainer("plain", "--gated"), tmp_path / "run"

@@ -13,6 +13,9 @@
 /* For a safe point at which to load the agent, unless --step-timeout is shorter. */
 #define SAFE_POINT_NS (10 * NS_PER_S)
 
+/* For the first two steps, which show whether steps are quick. */
+#define PACE_WAIT_NS (250 * NS_PER_MS)
+
 #define TRAINER_EXITED "the trainer exited"
 
 static void on_boundary(void *context, struct moment at, struct step_role role)
@@ -208,6 +211,10 @@ static void begin_counting(struct capture *capture, bool want_operators)
 
 	uint64_t now_ns = clock_now_ns();
 
+	if (!want_operators && !capture->windows.options.from_start &&
+	    capture->windows.pace.all.added < 2 &&
+	    now_ns - capture->recorder.markers_since_ns < PACE_WAIT_NS)
+		return;
 	capture->member.ready_ns = now_ns;
 	if (!capture->cohort)
 		windows_start(&capture->windows, now_ns);

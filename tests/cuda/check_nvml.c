@@ -16,9 +16,9 @@ SAME(nvml_sample, time_us, nvmlProcessUtilizationSample_t, timeStamp);
 SAME(nvml_sample, busy_percent, nvmlProcessUtilizationSample_t, smUtil);
 
 _Static_assert(NVML_OK == NVML_SUCCESS && NVML_NO_SAMPLES == NVML_ERROR_NOT_FOUND, "statuses");
-_Static_assert(NVML_VALUE_NOT_AVAILABLE == -1, "unknown memory");
-_Static_assert(sizeof(&nvmlInit_v2) && sizeof(&nvmlDeviceGetCount_v2) &&
-		       sizeof(&nvmlDeviceGetHandleByIndex_v2) &&
-		       sizeof(&nvmlDeviceGetComputeRunningProcesses_v3) &&
+_Static_assert((unsigned long long)NVML_VALUE_NOT_AVAILABLE == ~0ULL, "unknown memory");
+_Static_assert(sizeof(&nvmlInit_v2) + sizeof(&nvmlDeviceGetCount_v2) +
+		       sizeof(&nvmlDeviceGetHandleByIndex_v2) +
+		       sizeof(&nvmlDeviceGetComputeRunningProcesses_v3) +
 		       sizeof(&nvmlDeviceGetProcessUtilization),
 	       "functions");

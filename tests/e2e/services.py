@@ -132,7 +132,7 @@ class Service:
 
 
 class Machine(Process):
-    """Namespaces for pids, mounts, the network and the host's name. Its end ends all that is in it."""
+    """Namespaces for pids, mounts, the network and the host's name. All in it end with it."""
 
     def __init__(self, name="node"):
         spaces = ["--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--uts"]

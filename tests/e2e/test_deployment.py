@@ -98,8 +98,8 @@ def test_prometheus_finds_the_straggler_among_three_nodes(
     assert len(targets) > 10
     for text in targets:
         rows = eventually(
-            lambda: query(text.replace("$job", ".*").replace("$__rate_interval", "1m"))
-        )  # noqa: B023
+            lambda text=text: query(text.replace("$job", ".*").replace("$__rate_interval", "1m"))
+        )
         assert len(rows) == (1 if "histogram_quantile" in text else 3) or "launches" in text, text
     metric, label = re.search(r"label_values\((\w+), (\w+)\)", str(dashboard)).groups()
     assert {row["metric"][label] for row in query(metric)} == {wanted["job_id"]}
@@ -148,7 +148,8 @@ def test_the_slurm_recipe(machine, serve, python, started, their_directory, repo
         "MASTER_ADDR=127.0.0.1",
         "MASTER_PORT=29500",
     ]
-    rank = "RANK=$SLURM_PROCID WORLD_SIZE=2 GLOO_SOCKET_IFNAME=lo exec env/bin/python -B trainers/run.py data_parallel --set=lag=0.1"
+    rank = "RANK=$SLURM_PROCID WORLD_SIZE=2 GLOO_SOCKET_IFNAME=lo "
+    rank += "exec env/bin/python -B trainers/run.py data_parallel --set=lag=0.1"
     job = started(
         Process(
             [*node.prefix, *their, *inside, "srun", "--ntasks=2", "--unbuffered", "sh", "-c", rank],

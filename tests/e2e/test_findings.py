@@ -1,14 +1,12 @@
 """Faults are planted in real trainers, which measure them too. Each must be the first finding."""
 
 import fcntl
-import os
 import re
 import statistics
-from pathlib import Path
 
 import pytest
 from jobs import Job, torchrun
-from processes import TRAINERS, wait_until
+from processes import TRAINERS
 
 pytestmark = pytest.mark.long
 

@@ -51,7 +51,8 @@ def test_a_trainer_with_its_workers(trainer, ps, python):
         0,
         "train",
     )
-    assert 30_000 <= row["data_wait_us"] and row["step_time_us"] >= 50_000
+    assert row["data_wait_us"] >= 30_000
+    assert row["step_time_us"] >= 50_000
     for package in metadata.distributions(name="torch", path=site):
         assert row["torch_version"].startswith(package.version)
     assert re.match(r"\d+\.\d+\.\d+", row["torch_version"])

@@ -86,7 +86,9 @@ def test_the_button_gives_kernels_where_the_agent_is_allowed(gpu_trainer, serve,
         gated.step()  # with no pause, so that the agent's loading finds it at work
     pages = xprof("pages", *saved(tmp_path))
 
-    trace = json.load(gzip.open(next(service.stored("tensorboard").glob("*.gz"))))
+    trace = json.loads(
+        gzip.decompress(next(service.stored("tensorboard").glob("*.gz")).read_bytes())
+    )
     kernels = collections.Counter(
         e["name"] for e in trace["traceEvents"] if e.get("cat") == "kernel"
     )
@@ -118,7 +120,8 @@ def test_a_real_gpus_trace_fills_xprofs_pages(request, profbpf, tmp_path):
     assert profbpf("convert", path.resolve(), "--to=xspace", "-o", "a.xplane.pb").wait() == 0
     pages = xprof("pages", tmp_path / "a.xplane.pb")
 
-    kernels = [e for e in json.load(gzip.open(path))["traceEvents"] if e.get("cat") == "kernel"]
+    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    kernels = [e for e in events if e.get("cat") == "kernel"]
     assert sum(row["occurrences"] for row in pages["kernels"]) == len(kernels)
     total_us = sum(row["total_duration_us"] for row in pages["kernels"])
     assert total_us == pytest.approx(sum(event["dur"] for event in kernels))

@@ -76,7 +76,7 @@ def test_the_cost_is_measured_and_the_budget_holds_captures_back(trainer, serve)
     running = trainer("tenant")
     service = serve("--pid", running.pid, "--budget=50%", *OFTEN[1:], released=True)
     service.err.find("periodic begins")
-    running.suspend()  # the trainer loses all of this capture's time, and cannot tell it from a cost
+    running.suspend()  # it loses all of this capture's time, which looks like a cost
     began = time.monotonic()
     service.stored("periodic")
     lost = time.monotonic() - began

@@ -12,8 +12,16 @@ pytestmark = pytest.mark.vm
 
 COMMON = """set -ex
 cd /var/tmp/out
-start() { "$@" >/var/tmp/ready & pid=$!; until [ -s /var/tmp/ready ]; do kill -0 $pid; sleep 1; done; rm /var/tmp/ready; }
-record() { name=$1; shift; $build/profbpf -v --pid $pid --json-trace-path $name.json "$@" >$name.txt 2>$name.log || { cat $name.log; false; }; }
+start() {
+    "$@" >/var/tmp/ready & pid=$!
+    until [ -s /var/tmp/ready ]; do kill -0 $pid; sleep 1; done
+    rm /var/tmp/ready
+}
+record() {
+    name=$1; shift
+    $build/profbpf -v --pid $pid --json-trace-path $name.json "$@" >$name.txt 2>$name.log ||
+        { cat $name.log; false; }
+}
 uname -rm >kernel
 $build/tests/tools/load_programs >programs
 

@@ -1,6 +1,6 @@
 """Forks trainers for serve.py, and answers each request with a number.
 
-start COUNT LAYERS   that many trainers, with steps of about 50 ms; "idle" for LAYERS waits for `time`
+start COUNT LAYERS   that many trainers, with steps of 50 ms; "idle" for LAYERS waits for `time`
 time                 the nanoseconds that the idle one takes for some tiny steps
 end                  ends them all
 """

@@ -1,5 +1,6 @@
 /* Hands a finished window on, with all that is known about it. */
 #include "capture/capture_state.h"
+#include "target/site_limits.h"
 
 /* Ends the recording where the spool does. */
 static void cut_to_spool(struct recording *recording, const struct spool *spool)
@@ -23,7 +24,7 @@ static void describe_probes(const struct capture *capture, struct recording *rec
 	recording->operators = &capture->probes.found[QUERY_OPERATORS].operators;
 	recording->classes = &capture->recorder.classes.names;
 	recording->has_sequences = !capture->recorder.sequences_wrong;
-	sites_describe_operators(capture->probes.found, recording->content.record_shapes,
+	site_limits_of_operators(capture->probes.found, recording->content.record_shapes,
 				 &recording->not_measured);
 	if (!recording->has_sequences)
 		vec_push(&recording->not_measured,
@@ -66,7 +67,7 @@ static void describe(struct capture *capture, struct recording *recording)
 		agent_source_describe(&capture->agent, recording);
 	else
 		describe_probes(capture, recording);
-	sites_describe_markers(capture->probes.found, limits);
+	site_limits_of_markers(capture->probes.found, limits);
 	messages_append(limits, &capture->details.limits);
 }
 

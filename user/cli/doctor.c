@@ -15,6 +15,7 @@
 #include "cli/commands.h"
 #include "cli/events.h"
 #include "target/discovery.h"
+#include "target/site_limits.h"
 
 static void say(const char *verdict, const char *format, ...) PRINTF_LIKE(2);
 
@@ -135,8 +136,8 @@ static void describe_sites(struct probes *probes)
 	details_prepare(&details, probes, false);
 	if (details.content.with_stack)
 		say("note", "stacks can be read from its Python 3.%u", details.stacks.python.minor);
-	sites_describe_markers(probes->found, &details.limits);
-	sites_describe_operators(probes->found, details.content.record_shapes, &details.limits);
+	site_limits_of_markers(probes->found, &details.limits);
+	site_limits_of_operators(probes->found, details.content.record_shapes, &details.limits);
 	vec_for_each (limit, &details.limits)
 		say("note", "not measured: %s", *limit);
 }

@@ -48,11 +48,6 @@ static const char SORTING[] =
 static const char *const PART_COLOURS[PART_COUNT] = {"#d1603d", "#4c84c4", "#8f6bb8",
 						     "#4f9d69", "#d9a400", "#b5b5b5"};
 
-static double ms(uint64_t ns)
-{
-	return (double)ns / 1e6;
-}
-
 static void write_within(FILE *out, const char *opening, const char *text, const char *closing)
 {
 	fputs(opening, out);
@@ -67,11 +62,11 @@ static void write_summary(FILE *out, const struct report *report)
 	fprintf(out, "<p>pid %d", report->pid);
 	if (report->rank >= 0)
 		fprintf(out, ", rank %ld", report->rank);
-	fprintf(out, ": %.1f ms recorded, %" PRIu64 " events lost.", ms(report->window_ns),
+	fprintf(out, ": %.1f ms recorded, %" PRIu64 " events lost.", units_ms(report->window_ns),
 		report->lost_events);
 	if (summary->whole_steps)
 		fprintf(out, " %zu steps: median %.2f ms, p99 %.2f ms.", summary->whole_steps,
-			ms(summary->median_step_ns), ms(summary->p99_step_ns));
+			units_ms(summary->median_step_ns), units_ms(summary->p99_step_ns));
 	if (summary->has_overhead)
 		fprintf(out, " Overhead while recording: %+.1f%%.", summary->overhead_percent);
 	write_within(out, "<br>Step = ", report->step_rule, "</p>\n");
@@ -116,7 +111,7 @@ static void write_ranks(FILE *out, const struct report *reports, size_t count)
 			report->findings.count ? report->findings.items : NULL;
 		cleanup_free char *headline = first ? screen_headline(report, first) : NULL;
 
-		fprintf(out, "<tr><td>%ld<td>%.2f", report->rank, ms(report->mean_step_ns));
+		fprintf(out, "<tr><td>%ld<td>%.2f", report->rank, units_ms(report->mean_step_ns));
 		write_within(out, "<td class=\"text\">", headline, first ? ": " : "");
 		write_within(out, "", first ? first->detail : "none found", "\n");
 	}
@@ -131,7 +126,7 @@ static void write_bar(FILE *out, const struct report_step *step, double left, do
 
 	fprintf(out, "<g%s><title>%s: %.2f ms</title>",
 		step->step.is_aside ? " opacity=\"0.4\"" : "", name,
-		ms(step_duration_ns(&step->step)));
+		units_ms(step_duration_ns(&step->step)));
 	for (int part = 0; part < PART_COUNT; part++) {
 		double height = scale * (double)step->times.parts_ns[part];
 
@@ -158,7 +153,8 @@ static void write_step_chart(FILE *out, const struct report *report)
 		"<h2>Steps</h2>\n<p>Steps %" PRIu64 " to %" PRIu64
 		"; the tallest bar is %.2f ms.</p>\n<svg id=\"steps\" width=\"100%%\" "
 		"height=\"%d\">\n",
-		steps->step.number, steps[count - 1].step.number, ms(longest_ns), CHART_HEIGHT);
+		steps->step.number, steps[count - 1].step.number, units_ms(longest_ns),
+		CHART_HEIGHT);
 	for (size_t first = 0, bar = 0; first < count; first += group, bar++) {
 		const struct report_step *slowest = &steps[first];
 
@@ -184,11 +180,11 @@ static void write_breakdown(FILE *out, const struct report *report)
 		fprintf(out,
 			"<tr><td class=\"text\"><span class=\"key\" "
 			"style=\"background:%s\"></span>%s<td>%.2f<td>%.0f",
-			PART_COLOURS[part], part_name(part), ms(report->parts_ns[part]),
+			PART_COLOURS[part], part_name(part), units_ms(report->parts_ns[part]),
 			100 * (double)report->parts_ns[part] /
 				(double)max_u64(report->mean_step_ns, 1));
 		for (int state = 0; report->has_states && state < STATE_COUNT; state++)
-			fprintf(out, "<td>%.2f", ms(report->states_ns[part][state]));
+			fprintf(out, "<td>%.2f", units_ms(report->states_ns[part][state]));
 		write_within(out, "<td class=\"text\">", report->part_lines[part], "\n");
 	}
 	fputs("</table>\n", out);
@@ -230,10 +226,10 @@ static void write_operators(FILE *out, const struct report *report)
 		write_within(out, "<tr><td class=\"text\">", row->name, row->shapes ? " " : "");
 		write_within(out, "", row->shapes, "");
 		fprintf(out, "<td>%" PRIu64 "<td>%.3f<td>%.3f", row->totals.count,
-			ms(row->totals.self_ns), ms(row->totals.total_ns));
+			units_ms(row->totals.self_ns), units_ms(row->totals.total_ns));
 		if (report->gpu.is_present)
-			fprintf(out, "<td>%.3f<td>%.3f", ms(row->totals.self_device_ns),
-				ms(row->totals.total_device_ns));
+			fprintf(out, "<td>%.3f<td>%.3f", units_ms(row->totals.self_device_ns),
+				units_ms(row->totals.total_device_ns));
 		fprintf(out, row->totals.flops ? "<td>%.3f\n" : "<td>\n",
 			(double)row->totals.flops / 1e6);
 	}

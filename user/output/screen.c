@@ -12,11 +12,6 @@
 #define TOP_KERNELS 3
 #define KERNEL_NAME_WIDTH 70
 
-static double ms(uint64_t ns)
-{
-	return (double)ns / 1e6;
-}
-
 static double percent(uint64_t part, uint64_t whole)
 {
 	return whole ? 100 * (double)part / (double)whole : 0;
@@ -76,7 +71,8 @@ char *screen_headline(const struct report *report, const struct finding *finding
 		return xasprintf("%s, by %s a step", cause_title(finding->cause),
 				 units_bytes(text, (int64_t)finding->bytes));
 	return xasprintf("%s, %.1f ms %s (%.0f%%)", cause_title(finding->cause),
-			 ms(finding->cost_ns), report->summary.whole_steps ? "a step" : "in all",
+			 units_ms(finding->cost_ns),
+			 report->summary.whole_steps ? "a step" : "in all",
 			 percent(finding->cost_ns, report->mean_step_ns));
 }
 
@@ -89,7 +85,7 @@ char *screen_unexplained(const struct report *report)
 		return NULL;
 	return xasprintf(
 		"%.1f ms %s (%.0f%%) go neither to the model's work nor to a known loss%s%s",
-		ms(report->unexplained_ns), report->summary.whole_steps ? "a step" : "in all",
+		units_ms(report->unexplained_ns), report->summary.whole_steps ? "a step" : "in all",
 		share, line ? ", mostly at " : "", line ? line : "");
 }
 
@@ -117,23 +113,23 @@ static void write_breakdown(FILE *out, const struct report *report)
 	for (int part = 0; part < PART_COUNT; part++) {
 		if (!report->parts_ns[part])
 			continue;
-		fprintf(out, "%-13s %9.2f %4.0f", part_name(part), ms(report->parts_ns[part]),
+		fprintf(out, "%-13s %9.2f %4.0f", part_name(part), units_ms(report->parts_ns[part]),
 			percent(report->parts_ns[part], report->mean_step_ns));
 		for (int state = 0; report->has_states && state < STATE_COUNT; state++)
-			fprintf(out, " %9.2f", ms(report->states_ns[part][state]));
+			fprintf(out, " %9.2f", units_ms(report->states_ns[part][state]));
 		write_line(out, report->part_lines[part] ? "  " : "",
 			   report->part_lines[part] ? report->part_lines[part] : "");
 	}
 	if (percent(report->behind_profbpf_ns, report->mean_step_ns) >= 1)
 		fprintf(out, "Of the runnable time, %.2f ms was spent behind profbpf itself\n",
-			ms(report->behind_profbpf_ns));
+			units_ms(report->behind_profbpf_ns));
 }
 
 char *screen_outlier(const struct outlier *outlier)
 {
 	return xasprintf("#%" PRIu64 ", %.1f ms, with %.1f ms more than usual in '%s'%s%s",
-			 outlier->step.number, ms(step_duration_ns(&outlier->step)),
-			 ms(outlier->excess_ns), outlier->what, outlier->line ? " at " : "",
+			 outlier->step.number, units_ms(step_duration_ns(&outlier->step)),
+			 units_ms(outlier->excess_ns), outlier->what, outlier->line ? " at " : "",
 			 outlier->line ? outlier->line : "");
 }
 
@@ -141,15 +137,16 @@ char *screen_gpu(const struct report_gpu *gpu)
 {
 	cleanup_free char *collectives =
 		gpu->collective_ns ? xasprintf("; collectives %.2f ms, %.0f%% of it beside compute",
-					       ms(gpu->collective_ns),
+					       units_ms(gpu->collective_ns),
 					       percent(gpu->overlap_ns, gpu->collective_ns))
 				   : xstrdup("");
 
 	return xasprintf("busy %.2f of %.2f ms (%.0f%%); idle %.2f for data, %.2f for the host, "
 			 "%.2f after syncs%s",
-			 ms(gpu->busy_ns), ms(gpu->span_ns), percent(gpu->busy_ns, gpu->span_ns),
-			 ms(gpu->idle_ns[IDLE_DATA]), ms(gpu->idle_ns[IDLE_HOST]),
-			 ms(gpu->idle_ns[IDLE_SYNC]), collectives);
+			 units_ms(gpu->busy_ns), units_ms(gpu->span_ns),
+			 percent(gpu->busy_ns, gpu->span_ns), units_ms(gpu->idle_ns[IDLE_DATA]),
+			 units_ms(gpu->idle_ns[IDLE_HOST]), units_ms(gpu->idle_ns[IDLE_SYNC]),
+			 collectives);
 }
 
 static void write_gpu(FILE *out, const struct report *report)
@@ -162,7 +159,7 @@ static void write_gpu(FILE *out, const struct report *report)
 	for (size_t i = 0; i < count; i++) {
 		cleanup_free char *name = text_printable(top[i]->name, strlen(top[i]->name));
 
-		fprintf(out, "  %9.2f ms  %.*s\n", ms(top[i]->totals.self_device_ns),
+		fprintf(out, "  %9.2f ms  %.*s\n", units_ms(top[i]->totals.self_device_ns),
 			(int)text_prefix_bytes(name, KERNEL_NAME_WIDTH), name);
 	}
 }

@@ -201,3 +201,14 @@ struct call_plan arguments_plan(const char *symbol, bool returns_object,
 	plan.known = allocator.stack_words <= MAX_STACK_WORDS;
 	return plan;
 }
+
+unsigned arguments_float_registers(const struct call_plan *call)
+{
+	unsigned registers = 0;
+
+	for (size_t i = 0; i < min_u64(call->count, MAX_ARGUMENTS); i++) {
+		if (call->arguments[i].kind == ARGUMENT_UNSEEN_DOUBLE)
+			registers |= 1U << call->arguments[i].count % FLOAT_REGISTERS;
+	}
+	return registers;
+}

@@ -13,3 +13,6 @@ struct calling_convention {
 /* The plan is not `known` if a type is new to us. */
 struct call_plan arguments_plan(const char *symbol, bool returns_object,
 				struct calling_convention convention);
+
+/* A bit for each that holds an argument. */
+unsigned arguments_float_registers(const struct call_plan *call);

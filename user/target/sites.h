@@ -81,11 +81,6 @@ void sites_free(struct sites *sites);
 
 bool sites_have(const struct sites *sites, enum site_role role);
 
-/* Adds a line for each thing that cannot be seen with what the queries found. */
-void sites_describe_markers(const struct sites found[QUERY_COUNT], messages *limits);
-void sites_describe_operators(const struct sites found[QUERY_COUNT], bool with_inputs,
-			      messages *limits);
-
 /* Where a landmark lies in the process; 0 if the library lacks it. */
 static inline uint64_t sites_landmark(const struct sites *sites, const struct library *library,
 				      enum landmark landmark)

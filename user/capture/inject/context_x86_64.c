@@ -60,7 +60,7 @@ int context_read_vector(pid_t tid, struct context *context)
 	ssize_t size = regset_read(tid, NT_X86_XSTATE, context->vector, room);
 	uint64_t enabled, shadow_stack;
 
-	if (size < XSAVE_COMPONENTS || size == room ||
+	if (size < XSAVE_COMPONENTS || (size_t)size == room ||
 	    regset_read(tid, NT_SHADOW_STACK, &shadow_stack, sizeof(shadow_stack)) > 0)
 		return size == -ESRCH ? -ESRCH : -ENOTSUP;
 	memcpy(&enabled, context->vector + XSAVE_SOFTWARE_BYTES, sizeof(enabled));

@@ -11,6 +11,8 @@ const char *const SCHEMAS[] = {
 
 double kernel(double value, double factor)
 {
+	if (factor == 0)
+		throw std::invalid_argument("factor");
 	for (int i = 0; i < 1000; i++)
 		value = value * 0.999 + factor / (i + 1);
 	return value;
@@ -30,9 +32,7 @@ at::Tensor at::_ops::addmm::call(const Tensor &self, const Tensor &other)
 
 at::Tensor at::_ops::sum_dim_IntList::call(const Tensor &self, bool keepdim)
 {
-	if (!keepdim)
-		throw std::invalid_argument("keepdim");
-	return {kernel(self.value, 1) / 3};
+	return {kernel(self.value, keepdim ? 1 : 0) / 3};
 }
 
 at::Tensor torch::autograd::Engine::execute(const at::Tensor &loss)

@@ -100,7 +100,7 @@ bool insn_decode_arm64(const uint8_t *code, size_t size, uint64_t address, struc
 	return true;
 }
 
-/* adrp, some adds, and ldarb */
+/* adrp, some adds, and ldar or ldarb */
 uint64_t insn_find_guard_arm64(const uint8_t *code, size_t size, uint64_t address)
 {
 	uint64_t registers[32] = {0};
@@ -115,7 +115,7 @@ uint64_t insn_find_guard_arm64(const uint8_t *code, size_t size, uint64_t addres
 
 		uint64_t source = registers[field(word, 5, 5)], *to = &registers[field(word, 0, 5)];
 
-		if ((word & 0xfffffc00) == 0x08dffc00)
+		if ((word & 0x3ffffc00) == 0x08dffc00)
 			return source;
 		if ((word & 0x9f000000) == 0x90000000)
 			*to = (insn.address & ~UINT64_C(0xfff)) +

@@ -81,6 +81,7 @@ class Bench:
         )
 
     def __enter__(self) -> "Bench":
+        self.ask("steps 20")  # it has imported torch once it answers
         return self
 
     def __exit__(self, *_: object) -> None:

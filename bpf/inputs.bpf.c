@@ -44,7 +44,7 @@ __noinline int put_tensor(struct scratch *scratch, __u64 impl)
 
 	if (!scratch)
 		return 0;
-	if (impl == settings.tensors.undefined ||
+	if (impl == scratch->undefined_tensor ||
 	    !scratch_read(scratch, &shape, sizeof(shape), impl + settings.tensors.sizes_offset) ||
 	    !tensor_has_own_sizes(&shape))
 		return put_bare(scratch, INPUT_NONE, 0, 0);

@@ -49,7 +49,7 @@ struct task_struct {
 	struct sched_entity se;
 	unsigned in_iowait : 1;
 	int pid;
-	struct task_struct *group_leader;
+	struct task_struct *group_leader, *real_parent;
 	struct pid *thread_pid;
 	char comm[16];
 	struct thread_struct thread;

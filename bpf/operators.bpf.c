@@ -23,19 +23,20 @@ struct {
 	__type(value, __u32);
 } python_objects SEC(".maps");
 
-static __always_inline void fill_hit(struct rec_operator *hit, const struct registers *regs)
+static __always_inline void fill_hit(struct rec_operator *hit, const struct registers *regs,
+				     __u64 address)
 {
-	hit->site = (__u32)PROBE_ADDRESS(regs);
+	hit->site = (__u32)address;
 	hit->sp = STACK_POINTER(regs);
 }
 
-static __always_inline void send_hit(const struct registers *regs)
+static __always_inline void send_hit(const struct registers *regs, __u64 address)
 {
 	struct rec_operator *record = reserve_bulk(sizeof(*record), REC_OPERATOR);
 
 	if (!record)
 		return;
-	fill_hit(record, regs);
+	fill_hit(record, regs, address);
 	submit(record);
 }
 
@@ -65,7 +66,8 @@ static __always_inline __u32 python_object_offset(__u64 node, __u64 vtable)
  * A node's first member is its sequence number. Before it lie the vtable and either a reference
  * count or, where nodes are shared_ptrs, a weak pointer to the node itself.
  */
-static __always_inline void send_node(const struct registers *regs, __u64 node, bool by_name)
+static __always_inline void send_node(const struct registers *regs, __u64 address, __u64 node,
+				      bool by_name)
 {
 	__u64 words[4];
 
@@ -78,7 +80,7 @@ static __always_inline void send_node(const struct registers *regs, __u64 node, 
 
 	if (!record)
 		return;
-	fill_hit(&record->hit, regs);
+	fill_hit(&record->hit, regs, address);
 	record->node = node;
 	record->vtable = words[0];
 	record->python_type = object_offset ? type_of(peek(node + object_offset)) : 0;
@@ -86,26 +88,25 @@ static __always_inline void send_node(const struct registers *regs, __u64 node, 
 	submit(record);
 }
 
-static __always_inline bool is_node_link(const struct registers *regs)
+static __always_inline bool is_node_link(__u64 address)
 {
-	return PROBE_ADDRESS(regs) == settings.node_links[0] ||
-	       PROBE_ADDRESS(regs) == settings.node_links[1];
+	return address == settings.node_links[0] || address == settings.node_links[1];
 }
 
 /* Returns whether the site was one of autograd's. */
-static __always_inline bool send_if_node(const struct registers *regs)
+static __always_inline bool send_if_node(const struct registers *regs, __u64 address)
 {
-	__u64 address = PROBE_ADDRESS(regs), node;
+	__u64 node;
 
 	if (address == settings.node_enter) {
-		send_node(regs, THIRD_ARGUMENT(regs), true);
+		send_node(regs, address, THIRD_ARGUMENT(regs), true);
 		return true;
 	}
-	if (!is_node_link(regs))
+	if (!is_node_link(address))
 		return false;
 	/* An Edge, which is empty when a tensor is detached. */
 	if (!bpf_probe_read_user(&node, sizeof(node), (const void *)SECOND_ARGUMENT(regs)) && node)
-		send_node(regs, node, false);
+		send_node(regs, address, node, false);
 	return true;
 }
 
@@ -113,8 +114,10 @@ static __always_inline bool send_if_node(const struct registers *regs)
 SEC("?uprobe")
 int on_operator(struct registers *regs)
 {
-	if (!send_if_node(regs))
-		send_hit(regs);
+	__u64 address = site_address(regs);
+
+	if (!send_if_node(regs, address))
+		send_hit(regs, address);
 	return 0;
 }
 
@@ -133,8 +136,8 @@ static __always_inline bool track_top_level(struct thread_state *thread,
 	return false;
 }
 
-static __always_inline void send_call(const struct registers *regs, const struct call_plan *plan,
-				      __u64 sp)
+static __always_inline void send_call(const struct registers *regs, __u64 address,
+				      const struct call_plan *plan, __u64 sp)
 {
 	struct scratch *scratch = scratch_claim();
 	__u64 stack_words = plan->stack_words;
@@ -152,7 +155,7 @@ static __always_inline void send_call(const struct registers *regs, const struct
 		put_argument(scratch, &plan->arguments[i]);
 	if (scratch->used > MAX_INPUT_WORDS)
 		scratch->failed = true;
-	fill_hit(&scratch->call.hit, regs);
+	fill_hit(&scratch->call.hit, regs, address);
 	scratch_send(scratch,
 		     sizeof(struct rec_operator) + (scratch->failed ? 0 : scratch->used * 8ULL),
 		     REC_OPERATOR);
@@ -185,17 +188,18 @@ SEC("?uprobe")
 int on_operator_in_detail(struct registers *regs)
 {
 	struct thread_state *thread = settings.with_stacks ? this_thread() : NULL;
-	__u32 site = (__u32)PROBE_ADDRESS(regs);
+	__u64 address = site_address(regs);
+	__u32 site = (__u32)address;
 
 	/* A Python Function's node is made outside any operator, so its module needs a stack too.
 	 */
-	if (thread && (PROBE_ADDRESS(regs) == settings.node_enter ||
-		       (is_node_link(regs) && !thread->top_depth))) {
+	if (thread &&
+	    (address == settings.node_enter || (is_node_link(address) && !thread->top_depth))) {
 		thread->leading = true;
 		send_stack(thread, STACK_MARKER);
 	}
 
-	bool is_node = send_if_node(regs);
+	bool is_node = send_if_node(regs, address);
 
 	if (thread)
 		thread->leading = false;
@@ -210,8 +214,8 @@ int on_operator_in_detail(struct registers *regs)
 	if (plan && thread && track_top_level(thread, plan, sp))
 		send_stack(thread, STACK_OPERATOR);
 	if (plan && plan->call.known && settings.tensors.undefined)
-		send_call(regs, &plan->call, sp);
+		send_call(regs, address, &plan->call, sp);
 	else
-		send_hit(regs);
+		send_hit(regs, address);
 	return 0;
 }

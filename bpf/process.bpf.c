@@ -3,6 +3,7 @@
 #include "ring.h"
 
 #define CLONE_VM 0x100
+#define CLONE_THREAD 0x10000
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -12,21 +13,30 @@ const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
 const volatile bool only_steps;
 
-static __always_inline bool in_target(void)
+static __always_inline bool is_target(struct task_struct *task)
 {
-	struct task_struct *task = (void *)bpf_get_current_task();
+	struct task_struct *leader = BPF_CORE_READ(task, group_leader);
 
-	if (pid_namespace)
-		return id_in_namespace(BPF_CORE_READ(task, group_leader)) == target_pid;
-	return bpf_get_current_pid_tgid() >> 32 == target_pid;
+	return (pid_namespace ? id_in_namespace(leader) : (__u32)BPF_CORE_READ(leader, pid)) ==
+	       target_pid;
 }
 
-/* A child with memory of its own has a copy of every breakpoint. */
 SEC("raw_tp/task_newtask")
 int on_clone(struct bpf_raw_tracepoint_args *context)
 {
-	if (!(context->args[1] & CLONE_VM) && in_target())
+	struct task_struct *task = (void *)bpf_get_current_task();
+	__u64 flags = context->args[1];
+
+	if (flags & CLONE_THREAD)
+		return 0;
+
+	bool by_target = is_target(task);
+
+	/* A child with memory of its own has a copy of every breakpoint. */
+	if (by_target && !(flags & CLONE_VM))
 		__sync_fetch_and_add(&counters.forks, 1);
+	if (!only_steps && (by_target || is_target(BPF_CORE_READ(task, real_parent))))
+		__sync_fetch_and_add(&counters.offspring, 1);
 	return 0;
 }
 
@@ -34,7 +44,7 @@ SEC("raw_tp/sched_process_exec")
 int on_exec(void *context)
 {
 	(void)context;
-	if (in_target())
+	if (is_target((void *)bpf_get_current_task()))
 		__sync_fetch_and_add(&counters.execs, 1);
 	return 0;
 }

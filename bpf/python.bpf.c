@@ -51,7 +51,8 @@ static __always_inline __u64 innermost_frame(struct thread_state *thread)
 	if (frame)
 		return frame;
 
-	__u64 head = peek(settings.python.thread_list),
+	const struct relocation *moved = this_relocation();
+	__u64 head = peek(moved ? moved->thread_list : settings.python.thread_list),
 	      head_id = peek(head + settings.python.thread_id);
 
 	if (head == thread->searched_head && head_id == thread->searched_head_id)
@@ -100,7 +101,7 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 	record->check = code_check(peek(code + layout->code_name), peek(code + layout->code_file),
 				   peek(code + layout->code_first_line));
 	record->self = record->self_type = 0;
-	if (!layout->module_call || layout->module_call == code ||
+	if (!scratch->module_call || scratch->module_call == code ||
 	    (scratch->stack.head.cause == STACK_SITE && at < LOADER_FRAMES)) {
 		record->self = UNTAGGED(peek(frame + layout->frame_locals));
 		record->self_type = peek(record->self + OBJECT_TYPE);

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "ring.h"
+#include "relocation.h"
 
 #define SCRATCH_PER_CPU 8
 
@@ -14,8 +14,9 @@
 
 struct scratch {
 	__u64 claimed;
-	__u32 used;   /* words of inputs, or frames */
-	__u32 failed; /* a read did */
+	__u32 used;			     /* words of inputs, or frames */
+	__u32 failed;			     /* a read did */
+	__u64 undefined_tensor, module_call; /* as this process has them */
 	__u64 arguments[REGISTER_WORDS + MAX_STACK_WORDS + 8];
 	__u64 pointee[8]; /* of the argument in hand */
 	union {
@@ -44,7 +45,12 @@ static __always_inline struct scratch *scratch_claim(void)
 		struct scratch *scratch = bpf_map_lookup_elem(&scratches, &key);
 
 		if (scratch && !__sync_val_compare_and_swap(&scratch->claimed, 0, 1)) {
+			const struct relocation *moved = this_relocation();
+
 			scratch->used = scratch->failed = 0;
+			scratch->undefined_tensor =
+				moved ? moved->undefined_tensor : settings.tensors.undefined;
+			scratch->module_call = moved ? 0 : settings.python.module_call;
 			return scratch;
 		}
 	}

@@ -201,12 +201,20 @@ struct probe_settings {
 	__u32 gloo_title_word; /* among its constructor's arguments; the inputs are next */
 	__u32 recording;       /* the operator probes are all in place */
 	__u32 generation;      /* how often they have been */
+	__u32 has_relocations;
+};
+
+/* What differs in a worker that has the trainer's libraries at other addresses. */
+struct relocation {
+	__u64 torch_slide; /* its addresses in libtorch, less the trainer's */
+	__u64 undefined_tensor, thread_list;
 };
 
 struct probe_counters {
 	__u32 lost;
 	__u32 lost_markers;
 	__u32 forks;
+	__u32 offspring; /* children made in any way, and theirs; not counted for a watch */
 	__u32 execs;
 	__u32 hits; /* counted only for a watch */
 };

@@ -18,38 +18,67 @@ def children(pid):
     return set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
+def workers_of(pid):
+    """A fork server's are its grandchildren, and multiprocessing has helpers that are none."""
+    offspring = children(pid).union(*map(children, children(pid)))
+    return {
+        one for one in offspring if Path(f"/proc/{one}/comm").read_text() == "pt_data_worker\n"
+    } or children(pid)
+
+
 @pytest.mark.matrix
 @pytest.mark.pythons
-def test_workers_have_their_operators_and_stacks(trainer, record, source):
-    gated = trainer("decoding", "--gated")
-    trace = record(gated, "--with-stack", "--record-shapes", active=20).trace()
+@pytest.mark.parametrize("loop", ["decoding", "decoding_spawned", "decoding_served"])
+def test_workers_have_their_operators_and_stacks(trainer, record, source, loop):
+    gated = trainer(loop, "--gated", "--before=2")
+    trace = record(gated, "--all", active=20).trace()
 
-    decoded = trace.named("aten::erf")
-    assert {span.tid for span in decoded} == children(gated.pid) <= worker_threads(trace)
+    decoded, workers = trace.named("aten::erf"), workers_of(gated.pid)
+    assert {span.tid for span in decoded} == workers <= worker_threads(trace)
     assert len(decoded) >= 2 * (20 - 4)  # two batches each are fetched ahead
     for span in decoded:
-        assert re.match(r"\S+/loops.py\(\d+\): (Decoded\.)?decode;", span.args["Call stack"])
+        assert re.search(r"/loops.py\(\d+\): (Decoded\.)?decode;", span.args["Call stack"])
         assert "_worker_loop" in span.args["Call stack"]
         assert span.args["Input Dims"] == [[4]]
+    norms = trace.named("aten::native_batch_norm")
+    assert {str(span.args["Input Dims"][:3]) for span in norms} == {"[[2, 2], [], []]"}
+    modules = [span for span in trace.spans if span.name.startswith("nn.Module: ")]
+    assert {(span.name.split("_")[0], span.tid) for span in modules} == {
+        ("nn.Module: Linear", gated.pid),
+        *(("nn.Module: Decoder", worker) for worker in workers),
+    }
     assert [len(step.named("aten::sgn")) for step in trace.steps] == [1] * 20
     assert "worker" not in str(trace.info["not_measured"])
-    assert [patched_bytes(pid) for pid in children(gated.pid)] == [0, 0]
+    assert [patched_bytes(pid) for pid in workers] == [0, 0]
 
 
-def test_workers_that_are_forked_in_the_window(trainer, profbpf):
-    gated = trainer("decoding_anew", "--gated", "--before=8")
-    first = children(gated.pid)
+@pytest.mark.parametrize("loop", ["decoding_anew", "decoding_spawned_anew", "decoding_served_anew"])
+def test_workers_that_begin_in_the_window(trainer, profbpf, loop):
+    gated = trainer(loop, "--gated", "--before=8")
+    first = workers_of(gated.pid)
     session = profbpf("-v", "--pid", gated.pid, "--wait=0", "--warmup=1", "--active=10").attached()
-    session.drive(gated, range(3), armed_for={1})
-    later = children(gated.pid)
+    session.drive(gated, range(4), armed_for={1})
+    later = workers_of(gated.pid)
     for pid in later:
         session.err.find(f"pid {pid}: worker probes placed")
-    session.drive(gated, range(9))
+    session.drive(gated, range(8))
     trace = session.trace()
 
+    assert len(later) == 2
     assert not first & later
     assert later <= {span.tid for span in trace.named("aten::erf")}
     assert "probed only after the window had begun" in str(trace.info["not_measured"])
+
+
+def test_every_worker_is_probed_if_asked_for(trainer, record):
+    gated = trainer("decoding_by_twelve", "--gated")
+    some = record(gated, active=24).trace()
+    assert "--all-workers" in str(some.info["not_measured"])
+    assert 2 <= len({span.tid for span in some.named("aten::erf")}) <= 8
+
+    every = record(gated, "--all-workers", "-o", "every", active=24).trace()
+    assert {span.tid for span in every.named("aten::erf")} == children(gated.pid)
+    assert "worker" not in str(every.info["not_measured"])
 
 
 def test_of_many_short_lived_workers_few_are_probed(trainer, profbpf):
@@ -72,6 +101,7 @@ def test_workers_can_be_left_alone(trainer, record):
     assert "worker probes" not in session.err.text
 
 
-def test_spawned_workers_are_said_to_be_missing(trainer, record):
-    trace = record(trainer("decoding_spawned", "--gated")).trace()
-    assert "spawned DataLoader workers" in str(trace.info["not_measured"])
+def test_other_spawned_children_are_left_alone_and_told_of(trainer, record):
+    session = record(trainer("managed", "--gated"))
+    assert "children that multiprocessing spawned" in str(session.trace().info["not_measured"])
+    assert session.err.text.count("is a DataLoader's worker") == 1

@@ -112,8 +112,7 @@ int capture_start(struct process *process, const struct job *job,
 
 	capture->details.content = options->content;
 	capture->details.content.sizes_collectives = job->rank >= 0;
-	capture->workers =
-		(struct workers){.probes = &capture->probes, .details = &capture->details};
+	workers_init(&capture->workers, &capture->probes, &capture->details);
 	capture->function.name = options->step.mode == STEP_FUNCTION ? options->step.name : NULL;
 	capture->member = (struct member){.windows = &capture->windows,
 					  .steps = capture->steps,

@@ -7,7 +7,7 @@ struct content {
 	bool record_shapes, with_flops, profile_memory, with_stack, with_modules;
 	bool without_operators, without_gpu; /* as --activities leaves them out */
 	bool with_hooks; /* Lightning's, which come with stacks and modules anyway */
-	bool without_workers;
+	bool without_workers, all_workers;
 	bool only_steps;	/* for a watch: labels and backward, and nothing else */
 	bool sizes_collectives; /* gloo's, even without shapes */
 };

@@ -27,15 +27,20 @@ static int prepare_shapes(struct probes *probes)
 				   &programs_settings(probes->programs)->tensors);
 }
 
-int details_find_python(const struct probes *probes, struct python *python)
+int details_find_python_in(const struct probes *probes, const struct process *process,
+			   const struct library libraries[LIBRARY_COUNT], struct python *python)
 {
-	int error = python_init(python, probes->process, &probes->libraries[LIBRARY_PROGRAM],
+	int error = python_init(python, process, &libraries[LIBRARY_PROGRAM],
 				&probes->found[QUERY_PYTHON_PROGRAM]);
 
-	return error == -ENOENT
-		       ? python_init(python, probes->process, &probes->libraries[LIBRARY_PYTHON],
-				     &probes->found[QUERY_PYTHON_LIBRARY])
-		       : error;
+	return error == -ENOENT ? python_init(python, process, &libraries[LIBRARY_PYTHON],
+					      &probes->found[QUERY_PYTHON_LIBRARY])
+				: error;
+}
+
+int details_find_python(const struct probes *probes, struct python *python)
+{
+	return details_find_python_in(probes, probes->process, probes->libraries, python);
 }
 
 /* Phases need it too, but do without in silence. */

@@ -193,12 +193,13 @@ struct probe_set *probe_set_create(const struct probe_set_options *options)
 }
 
 struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *child,
-				 const char *name)
+				 const struct library *library, const char *name)
 {
 	struct probe_set_options options = set->options;
 
 	options.name = name;
 	options.process = child;
+	options.library = library;
 	return probe_set_create(&options);
 }
 

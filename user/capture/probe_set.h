@@ -46,9 +46,9 @@ static inline void probe_state_join(struct probe_state *state, const struct prob
 
 struct probe_set *probe_set_create(const struct probe_set_options *options);
 
-/* The same sites in a child that the process has forked. */
+/* The same sites in another process, which has the same file as `library`. */
 struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *child,
-				 const char *name);
+				 const struct library *library, const char *name);
 
 /* Waits until the probes are gone. */
 void probe_set_destroy(struct probe_set **set);

@@ -45,11 +45,11 @@ static int find(struct probes *probes, enum site_query_kind kind, uint64_t retur
 				 probes->options.wake);
 }
 
-/* Any but libtorch may be missing. */
-static int open_libraries(struct probes *probes)
+int probes_open_libraries(const struct probes *probes, struct process *process,
+			  struct library libraries[LIBRARY_COUNT])
 {
 	const struct content *content = &probes->options.programs.content;
-	cleanup_free char *program = process_program_name(probes->process);
+	cleanup_free char *program = process_program_name(process);
 	const char *const names[LIBRARY_COUNT] = {
 		[LIBRARY_RUNTIME] = content->only_steps ? NULL : CXX_RUNTIME,
 		[LIBRARY_BINDINGS] = content->only_steps ? NULL : LIBTORCH_PYTHON,
@@ -59,17 +59,17 @@ static int open_libraries(struct probes *probes)
 		[LIBRARY_PYTHON] = LIBPYTHON,
 	};
 	cleanup(mappings_free) struct mappings mappings;
-	int error = mappings_read(probes->process->dir, &mappings);
+	int error = mappings_read(process->dir, &mappings);
 
 	for (int kind = 0; kind < LIBRARY_COUNT; kind++) {
-		probes->libraries[kind].fd = -1;
+		libraries[kind] = (struct library){.fd = -1};
 		if (names[kind])
-			process_open_library_among(probes->process, &mappings, names[kind],
-						   &probes->libraries[kind]);
+			process_open_library_among(process, &mappings, names[kind],
+						   &libraries[kind]);
 	}
 	return error ? error
-		     : process_open_library_among(probes->process, &mappings, LIBTORCH,
-						  &probes->libraries[LIBRARY_TORCH]);
+		     : process_open_library_among(process, &mappings, LIBTORCH,
+						  &libraries[LIBRARY_TORCH]);
 }
 
 int probes_init(struct probes *probes, struct process *process,
@@ -77,7 +77,7 @@ int probes_init(struct probes *probes, struct process *process,
 {
 	*probes = (struct probes){.process = process, .options = *options};
 
-	int error = open_libraries(probes);
+	int error = probes_open_libraries(probes, process, probes->libraries);
 
 	if (error)
 		return process_report(process->pid, error);

@@ -52,6 +52,10 @@ int probes_init(struct probes *probes, struct process *process,
 		const struct probes_options *options);
 void probes_deinit(struct probes *probes);
 
+/* Those that the content needs. Any but libtorch may be missing. Close them all, either way. */
+int probes_open_libraries(const struct probes *probes, struct process *process,
+			  struct library libraries[LIBRARY_COUNT]);
+
 /* Moves everything along without blocking. Fails as probe_set_poll() does. */
 int probes_poll(struct probes *probes, const struct label_exit *learned, bool want_operators);
 

@@ -203,6 +203,14 @@ void programs_follow_process(struct programs *programs, const struct process *pr
 	bpf_map_update_elem(bpf_map__fd(threads), &process->pidfd, state, BPF_NOEXIST);
 }
 
+int programs_relocate(struct programs *programs, const struct process *process,
+		      const struct relocation *relocation)
+{
+	programs_settings(programs)->has_relocations = true;
+	return bpf_map_update_elem(bpf_map__fd(programs->skeleton->maps.relocations),
+				   &process->pidfd, relocation, BPF_ANY);
+}
+
 static int add_plan(const struct programs *programs, const struct site *site, uint32_t address)
 {
 	const struct probes *skeleton = programs->skeleton;

@@ -45,6 +45,10 @@ int programs_follow_scheduler(struct programs *programs, bool follows);
 /* Has the states of its main thread recorded, before any probe or sample has met it. */
 void programs_follow_process(struct programs *programs, const struct process *process);
 
+/* For a process whose addresses are not the trainer's. It lasts as long as that process. */
+int programs_relocate(struct programs *programs, const struct process *process,
+		      const struct relocation *relocation);
+
 /* Tells the programs about a site, before it is probed. */
 int programs_add_site(struct programs *programs, const struct site *site, uint64_t address);
 

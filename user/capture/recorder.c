@@ -143,13 +143,13 @@ static void on_node(struct recorder *recorder, const struct rec_node *hit)
 		.header = header_for(&hit->hit.header, evaluated ? SPOOL_NODE : SPOOL_LINK,
 				     sizeof(node)),
 		.address = hit->node,
-		.class_name = classes_of_vtable(&recorder->classes, hit->vtable),
 	};
 
 	if (evaluated)
 		write_hit(recorder, &hit->hit, site, 0);
 	if (recorder->stacks->worker) /* its nodes' addresses may be the trainer's too */
 		return;
+	node.class_name = classes_of_vtable(&recorder->classes, hit->vtable);
 	if (node.class_name == NAME_NONE) {
 		write_failed_read(recorder, &node.header);
 		return;
@@ -209,7 +209,7 @@ static void on_stack(struct recorder *recorder, const struct rec_stack *stack)
 
 void recorder_add_trainers_stack(struct recorder *recorder, const struct rec_stack *stack)
 {
-	const struct process *worker = recorder->stacks->worker;
+	struct worker_memory *worker = recorder->stacks->worker;
 
 	recorder->stacks->worker = NULL;
 	on_stack(recorder, stack);
@@ -230,7 +230,7 @@ static void on_state(struct recorder *recorder, const struct rec_state *state)
 	const struct state_details *details = &state->details;
 	struct spool_state record = {header_for(&state->header, SPOOL_STATE, sizeof(record)),
 				     details->waker, details->change, details->flags,
-				     wait_kind_of(details, &recorder->stacks->python)};
+				     wait_kind_of(details, stack_reader_python(recorder->stacks))};
 
 	spool_append(&recorder->spool, &record.header);
 }

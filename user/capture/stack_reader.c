@@ -32,16 +32,20 @@ static uint32_t add_placeholder(struct stack_table *table, const char *name)
 	return stack_table_add(&table->functions, &function);
 }
 
-/* A worker may have ended, but most of its code is the trainer's too. */
+static bool has_trainers_addresses(const struct stack_reader *reader)
+{
+	return !reader->worker || reader->worker->is_fork;
+}
+
+/* A worker may have ended, but most of a fork's code is the trainer's too. */
 static int read_code(const struct stack_reader *reader, const struct python_frame *frame,
 		     struct python_code *ret)
 {
-	struct python forked = reader->python;
+	int error = python_read_code(stack_reader_python(reader), frame, ret);
 
-	forked.process = reader->worker;
-	if (forked.process && !python_read_code(&forked, frame, ret))
-		return 0;
-	return python_read_code(&reader->python, frame, ret);
+	return error && reader->worker && reader->worker->is_fork
+		       ? python_read_code(&reader->python, frame, ret)
+		       : error;
 }
 
 static const struct known_code *code_of(struct stack_reader *reader,
@@ -65,7 +69,7 @@ static const struct known_code *code_of(struct stack_reader *reader,
 	known.function = stack_table_add(&reader->table.functions, &function);
 	known.calls_module =
 		ends_with(known.code.name, MODULE_CALL) && ends_with(known.code.file, MODULE_FILE);
-	if (known.calls_module)
+	if (known.calls_module && has_trainers_addresses(reader))
 		reader->module_call = frame->code;
 	reader->code_bytes += sizeof(known) + known.code.lines_size + strlen(known.code.name) +
 			      strlen(known.code.file);
@@ -76,15 +80,16 @@ static const struct known_code *code_of(struct stack_reader *reader,
 
 static uint32_t module_of(struct stack_reader *reader, const struct python_frame *frame)
 {
-	uint32_t class = classes_of_python_type(&reader->classes, frame->self_type);
+	struct classes *classes =
+		has_trainers_addresses(reader) ? &reader->classes : &reader->worker->classes;
+	uint32_t class = classes_of_python_type(classes, frame->self_type);
 
 	if (class == NAME_NONE)
 		return 0;
 
 	struct python_module module = {
 		frame->self,
-		stack_table_add_string(&reader->table,
-				       names_get(&reader->classes.names, class)->text)};
+		stack_table_add_string(&reader->table, names_get(&classes->names, class)->text)};
 
 	return stack_table_add(&reader->table.modules, &module);
 }

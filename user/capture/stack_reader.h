@@ -12,10 +12,17 @@ struct known_code {
 	bool calls_module;
 };
 
+/* What it takes to read a worker's stacks. */
+struct worker_memory {
+	struct python python;
+	struct classes classes; /* unused in a fork, which has the trainer's */
+	bool is_fork;
+};
+
 /* Starts zeroed, but for `python` and the process of `classes`. */
 struct stack_reader {
 	struct python python;
-	const struct process *worker; /* whose stacks are being read, if not the trainer's */
+	struct worker_memory *worker; /* whose stacks are being read, if not the trainer's */
 	size_t max_calls;	      /* 0 for a capture's limit */
 	size_t code_bytes;
 	struct stack_table table;
@@ -34,6 +41,11 @@ struct stack_reader {
 };
 
 void stack_reader_deinit(struct stack_reader *reader);
+
+static inline const struct python *stack_reader_python(const struct stack_reader *reader)
+{
+	return reader->worker ? &reader->worker->python : &reader->python;
+}
 
 bool stack_reader_is_full(const struct stack_reader *reader);
 

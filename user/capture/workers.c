@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "target/discovery.h"
 
 #define MAX_WORKERS 256
 #define MAX_PROBED 8
@@ -14,12 +13,6 @@
 #define BUDGET_SHARE 50
 #define FEWEST_PLACINGS 2 /* however slow the kernel is */
 
-#define MAX_JUDGED 4096
-#define WORKER_FUNCTION "_worker_loop"
-
-/* A child that has not come to that function by then is something else. */
-#define STARTING_NS (2 * NS_PER_S)
-
 /* Assumed for each worker's probes until it has been measured. */
 #define FIRST_PLACING_NS (100 * NS_PER_MS)
 
@@ -27,23 +20,20 @@
 #define MAX_KEPT 4096
 
 struct worker {
-	struct process process;
+	struct found_worker *found;
 	struct probe_set *probes; /* NULL while it has none */
 	struct sampler sampler;
 	VEC(uint32_t) threads;
-	uint64_t found_ns, ended_ns; /* the second is NEVER while it lives */
+	uint64_t ended_ns;	     /* NEVER while it lives */
 	uint64_t since_ns, until_ns; /* its probes were last all in place */
-	bool is_worker, is_awaited, has_failed;
+	bool is_awaited, has_failed;
 };
 
 static void release(struct worker *worker)
 {
-	pid_t pid = worker->process.pid;
-
 	probe_set_destroy(&worker->probes);
 	sampler_close(&worker->sampler);
-	process_close(&worker->process);
-	worker->process.pid = pid;
+	found_worker_close(worker->found);
 }
 
 static void forget(struct workers *workers, size_t index)
@@ -54,9 +44,17 @@ static void forget(struct workers *workers, size_t index)
 	vec_for_each (tid, &worker->threads)
 		map_take(&workers->threads, *tid, &unused);
 	release(worker);
+	found_worker_free(worker->found);
 	vec_free(&worker->threads);
 	free(worker);
 	vec_remove(&workers->list, index);
+}
+
+void workers_init(struct workers *workers, struct probes *probes, const struct details *details)
+{
+	*workers = (struct workers){.probes = probes,
+				    .details = details,
+				    .finder = {.probes = probes, .details = details}};
 }
 
 void workers_deinit(struct workers *workers)
@@ -65,39 +63,7 @@ void workers_deinit(struct workers *workers)
 		forget(workers, workers->list.count - 1);
 	vec_free(&workers->list);
 	map_free(&workers->threads);
-	map_free(&workers->judged);
-}
-
-static void find_children(struct workers *workers, uint64_t now_ns)
-{
-	pid_list children = {0};
-	struct map judged = {0};
-
-	process_list_children(workers->probes->process, &children);
-	for (size_t i = 0; i < min_u64(children.count, MAX_JUDGED); i++) {
-		struct worker child = {.found_ns = now_ns, .ended_ns = NEVER, .since_ns = NEVER};
-
-		*map_at(&judged, (uint64_t)children.items[i]) = true;
-		if (!map_find(&workers->judged, (uint64_t)children.items[i]) &&
-		    !process_open(&child.process, children.items[i]))
-			vec_push(&workers->list,
-				 memcpy(xcalloc(1, sizeof(child)), &child, sizeof(child)));
-	}
-	map_free(&workers->judged);
-	workers->judged = judged;
-	vec_free(&children);
-}
-
-static bool is_forked_worker(const struct workers *workers, struct process *child)
-{
-	const struct library *ours = &workers->probes->libraries[LIBRARY_TORCH];
-	cleanup(library_close) struct library theirs = {.fd = -1};
-	struct python python = workers->details->stacks.python;
-
-	python.process = child;
-	return !process_open_library(child, LIBTORCH, &theirs) &&
-	       theirs.code.items[0].start == ours->code.items[0].start &&
-	       python_find_running(&python, WORKER_FUNCTION).check;
+	worker_finder_deinit(&workers->finder);
 }
 
 static size_t count_living(const struct workers *workers, bool probed)
@@ -105,8 +71,7 @@ static size_t count_living(const struct workers *workers, bool probed)
 	size_t count = 0;
 
 	vec_for_each (worker, &workers->list)
-		count += (*worker)->is_worker && (*worker)->ended_ns == NEVER &&
-			 (!probed || (*worker)->probes);
+		count += (*worker)->ended_ns == NEVER && (!probed || (*worker)->probes);
 	return count;
 }
 
@@ -116,29 +81,31 @@ static void add_thread(struct workers *workers, struct worker *worker, uint32_t 
 	*map_at(&workers->threads, tid) = (uintptr_t)worker;
 }
 
-/* Returns false once the child is known to be of no interest. */
-static bool examine(struct workers *workers, struct worker *child, uint64_t now_ns)
+static void adopt(struct workers *workers, struct found_worker *found)
 {
 	struct probes *probes = workers->probes;
 
-	if (!is_forked_worker(workers, &child->process)) {
-		bool is_spawned = discovery_is_spawned(&child->process);
-
-		workers->has_spawned |= is_spawned;
-		return !is_spawned && !process_has_ended(&child->process) &&
-		       now_ns - child->found_ns < STARTING_NS;
+	if (count_living(workers, false) == MAX_WORKERS) {
+		found_worker_free(found);
+		return;
 	}
-	if (count_living(workers, false) == MAX_WORKERS)
-		return false;
+
+	struct worker *worker = xcalloc(1, sizeof(*worker));
+
 	log_debug("pid %d: pid %d is a DataLoader's worker", probes->process->pid,
-		  child->process.pid);
-	child->is_worker = true;
-	programs_follow_process(probes->programs, &child->process);
-	add_thread(workers, child, (uint32_t)child->process.pid);
-	sampler_open(&child->sampler, &child->process,
+		  found->process.pid);
+	*worker = (struct worker){.found = found, .ended_ns = NEVER, .since_ns = NEVER};
+	vec_push(&workers->list, worker);
+	programs_follow_process(probes->programs, &found->process);
+	add_thread(workers, worker, (uint32_t)found->process.pid);
+	sampler_open(&worker->sampler, &found->process,
 		     programs_fd(probes->programs, PROGRAM_SAMPLES),
 		     content_needs_python(&workers->details->content));
-	return true;
+}
+
+static size_t most_probed(const struct workers *workers)
+{
+	return workers->details->content.all_workers ? MAX_WORKERS : MAX_PROBED;
 }
 
 static bool is_kernel_busy(const struct workers *workers)
@@ -152,8 +119,8 @@ static bool is_kernel_busy(const struct workers *workers)
 
 static bool may_probe_more(const struct workers *workers, uint64_t now_ns)
 {
-	return count_living(workers, true) < MAX_PROBED &&
-	       (workers->placings < FEWEST_PLACINGS ||
+	return count_living(workers, true) < most_probed(workers) &&
+	       (workers->details->content.all_workers || workers->placings < FEWEST_PLACINGS ||
 		workers->spent_ns < BUDGET_NS + (now_ns - workers->wanted_since_ns) / BUDGET_SHARE);
 }
 
@@ -164,8 +131,9 @@ static void tend_probes(struct workers *workers, struct worker *worker, bool wan
 	     may_change = !is_kernel_busy(workers);
 
 	if (wanted && !worker->probes && may_change && may_probe_more(workers, now_ns))
-		worker->probes = probe_set_copy(workers->probes->sets[GROUP_OPERATORS],
-						&worker->process, "worker");
+		worker->probes =
+			probe_set_copy(workers->probes->sets[GROUP_OPERATORS],
+				       &worker->found->process, &worker->found->torch, "worker");
 	if (may_change)
 		probe_set_want(worker->probes, wanted);
 
@@ -190,7 +158,7 @@ static void tend_probes(struct workers *workers, struct worker *worker, bool wan
 
 static void follow(struct workers *workers, struct worker *worker, bool wanted, uint64_t now_ns)
 {
-	if (worker->ended_ns == NEVER && process_has_ended(&worker->process))
+	if (worker->ended_ns == NEVER && process_has_ended(&worker->found->process))
 		worker->ended_ns = now_ns;
 	wanted &= worker->ended_ns == NEVER;
 	sampler_run(&worker->sampler, wanted);
@@ -208,7 +176,8 @@ static void update_state(struct workers *workers, bool wanted, uint64_t now_ns)
 		is_waiting |= (*worker)->is_awaited;
 	if (!wanted && !workers->has_measured)
 		state->placing_took_ns =
-			1 + min_u64(count_living(workers, false), MAX_PROBED) * FIRST_PLACING_NS;
+			1 + min_u64(count_living(workers, false), most_probed(workers)) *
+				    FIRST_PLACING_NS;
 	if (is_waiting) {
 		state->complete_since_ns = NEVER;
 	} else if (state->complete_since_ns == NEVER) {
@@ -220,14 +189,12 @@ static void update_state(struct workers *workers, bool wanted, uint64_t now_ns)
 
 void workers_poll(struct workers *workers, bool wanted, bool in_window)
 {
-	uint32_t forks = programs_counters(workers->probes->programs).forks;
-	bool is_first = wanted && !workers->was_wanted, may_look = !workers->probes->leaving;
+	bool is_first = wanted && !workers->was_wanted;
 	uint64_t now_ns = clock_now_ns();
 
-	if (may_look && (!workers->has_looked || forks != workers->forks))
-		find_children(workers, now_ns);
-	workers->has_looked = true;
-	workers->forks = forks;
+	for (struct found_worker *found;
+	     !workers->probes->leaving && (found = worker_finder_next(&workers->finder, now_ns));)
+		adopt(workers, found);
 	workers->was_wanted = wanted;
 	if (in_window && !workers->was_in_window)
 		workers->spent_ns = workers->placings = 0;
@@ -239,13 +206,11 @@ void workers_poll(struct workers *workers, bool wanted, bool in_window)
 	}
 	for (size_t i = workers->list.count; i-- > 0;) {
 		struct worker *worker = workers->list.items[i];
-		bool is_kept = worker->is_worker || (may_look && examine(workers, worker, now_ns));
 
-		worker->is_awaited |= is_first && worker->is_worker;
-		if (worker->is_worker)
-			follow(workers, worker, wanted, now_ns);
-		if (!is_kept || (worker->ended_ns != NEVER && !worker->probes &&
-				 (!wanted || workers->list.count > MAX_KEPT)))
+		worker->is_awaited |= is_first;
+		follow(workers, worker, wanted, now_ns);
+		if (worker->ended_ns != NEVER && !worker->probes &&
+		    (!wanted || workers->list.count > MAX_KEPT))
 			forget(workers, i);
 	}
 	update_state(workers, wanted, now_ns);
@@ -267,8 +232,8 @@ static struct worker *owner_of(struct workers *workers, uint32_t tid)
 	if (known)
 		return (struct worker *)(uintptr_t)*known;
 	vec_for_each (worker, &workers->list) {
-		if ((*worker)->is_worker && (*worker)->ended_ns == NEVER &&
-		    process_has_thread(&(*worker)->process, tid)) {
+		if ((*worker)->ended_ns == NEVER &&
+		    process_has_thread(&(*worker)->found->process, tid)) {
 			add_thread(workers, *worker, tid);
 			return *worker;
 		}
@@ -285,12 +250,12 @@ static bool is_sample_or_state(const struct rec_header *record)
 }
 
 bool workers_admit(struct workers *workers, const struct rec_header *record,
-		   const struct process **ret)
+		   struct worker_memory **ret)
 {
 	struct worker *worker =
 		workers->list.count && record->tid ? owner_of(workers, record->tid) : NULL;
 
-	*ret = worker ? &worker->process : NULL;
+	*ret = worker ? &worker->found->memory : NULL;
 	return !worker || is_sample_or_state(record) ||
 	       (record->time_ns >= worker->since_ns && record->time_ns < worker->until_ns);
 }
@@ -302,8 +267,8 @@ void workers_describe(const struct workers *workers, struct recording *recording
 	vec_for_each (item, &workers->list) {
 		const struct worker *worker = *item;
 
-		if (!worker->is_worker || worker->ended_ns <= recording->begin.time_ns ||
-		    worker->found_ns >= recording->end.time_ns)
+		if (worker->ended_ns <= recording->begin.time_ns ||
+		    worker->found->found_ns >= recording->end.time_ns)
 			continue;
 		count++;
 		if (worker->since_ns >= recording->end.time_ns ||
@@ -313,23 +278,28 @@ void workers_describe(const struct workers *workers, struct recording *recording
 			late += worker->since_ns > recording->begin.time_ns;
 		vec_for_each (tid, &worker->threads)
 			vec_push(&recording->workers,
-				 (struct worker_thread){*tid, worker->process.pid, worker->since_ns,
-							worker->ended_ns});
+				 (struct worker_thread){*tid, worker->found->process.pid,
+							worker->since_ns, worker->ended_ns});
 	}
 	if (unprobed)
-		vec_push(&recording->not_measured,
-			 xasprintf("the operators of %zu of %zu DataLoader workers, which were too "
-				   "many or too short-lived to probe",
-				   unprobed, count));
+		vec_push(
+			&recording->not_measured,
+			xasprintf("the operators of %zu of %zu DataLoader workers, which were too "
+				  "%s",
+				  unprobed, count,
+				  workers->details->content.all_workers
+					  ? "short-lived to probe"
+					  : "many or too short-lived to probe; see --all-workers"));
 	if (late)
 		vec_push(&recording->not_measured,
 			 xasprintf("the first operators of %zu of %zu DataLoader workers, which "
 				   "were probed only after the window had begun",
 				   late, count));
-	messages_add_if(&recording->not_measured, workers->has_spawned,
-			"child processes that multiprocessing did not fork from the trainer, such "
-			"as spawned "
-			"DataLoader workers; give one to --pid with --duration");
+	messages_add_if(&recording->not_measured,
+			workers->finder.stranger_ns >= recording->begin.time_ns,
+			"children that multiprocessing spawned, while they were still starting, or "
+			"if they are no DataLoader workers or have other libraries; give one to "
+			"--pid with --duration");
 	messages_add_if(&recording->warnings, workers->has_failed,
 			"a DataLoader worker could not be probed");
 }

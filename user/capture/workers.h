@@ -1,32 +1,31 @@
 /*
- * A trainer's DataLoader workers. A forked one has the trainer's addresses, so the trainer's
- * programs serve it as they are. Samples and states cost little, and every worker has them.
+ * A trainer's DataLoader workers, which the trainer's programs and ring serve too. Samples and
+ * states cost little, and every worker has them.
  *
  * Operators need probes for each worker, and for each probe the kernel visits every process that
  * has libtorch and holds up their forks. So one worker's change at a time, within a budget of time.
  */
 #pragma once
 
-#include "capture/details.h"
 #include "capture/recording.h"
+#include "capture/worker_finder.h"
 
 struct worker;
 
-/* Starts zeroed, but for the first two. */
 struct workers {
 	struct probes *probes;
 	const struct details *details;
+	struct worker_finder finder;
 
-	VEC(struct worker *) list; /* with children that may yet turn out to be none */
-	struct map threads;	   /* the process of each thread that has been met */
-	struct map judged;	   /* children, by pid */
-	uint32_t forks, placings;
-	bool has_looked, was_wanted, was_in_window, has_measured;
-	bool has_spawned, has_failed;
+	VEC(struct worker *) list;
+	struct map threads; /* the process of each thread that has been met */
+	uint32_t placings;
+	bool was_wanted, was_in_window, has_measured, has_failed;
 	uint64_t wanted_since_ns, spent_ns; /* the second on placing probes, since the first */
 	struct probe_state state; /* of those that were there when probes were first wanted */
 };
 
+void workers_init(struct workers *workers, struct probes *probes, const struct details *details);
 void workers_deinit(struct workers *workers);
 
 /* Finds new ones, and places or removes probes. No failure ends the capture. */
@@ -38,7 +37,7 @@ bool workers_gone(const struct workers *workers);
  * record from before all of that worker's probes were in.
  */
 bool workers_admit(struct workers *workers, const struct rec_header *record,
-		   const struct process **ret);
+		   struct worker_memory **ret);
 
 /* Lists those that lived in a window which has just closed. */
 void workers_describe(const struct workers *workers, struct recording *recording);

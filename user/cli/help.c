@@ -70,6 +70,7 @@ static const char HELP[] =
 	"  --with-modules           nn.Module spans, and forward and backward time per module\n"
 	"  --all                    all five\n"
 	"  --without-workers        leave DataLoader workers unprobed\n"
+	"  --all-workers            probe every one, however long that takes; otherwise up to 8\n"
 	"\n"
 	"Depth:\n"
 	"  --inject WHEN            load an agent into the trainer. auto: for a GPU timeline,\n"

@@ -41,7 +41,8 @@ static bool is_rival(enum option_id a, enum option_id b)
 
 	return (a == OPT_DURATION && b <= OPT_BY_EPOCH) ||
 	       (a == OPT_JSON_TRACE_PATH && (names_place || names_file)) ||
-	       (a == OPT_WANDB && b == OPT_OUTPUT_DIR) || (a == OPT_NAME && b == OPT_WORKER_NAME);
+	       (a == OPT_WANDB && b == OPT_OUTPUT_DIR) || (a == OPT_NAME && b == OPT_WORKER_NAME) ||
+	       (a == OPT_WITHOUT_WORKERS && b == OPT_ALL_WORKERS);
 }
 
 /* A flag wins over its key, and over the keys that it excludes. */
@@ -176,6 +177,7 @@ static struct content choose_content(const struct options *options, const bool *
 		.with_modules = all || given[OPT_WITH_MODULES],
 		.with_hooks = given[OPT_PHASE],
 		.without_workers = given[OPT_WITHOUT_WORKERS],
+		.all_workers = given[OPT_ALL_WORKERS],
 		.without_operators = options->capture.content.without_operators,
 		.without_gpu = options->capture.content.without_gpu,
 	};

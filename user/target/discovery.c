@@ -95,10 +95,19 @@ bool discovery_is_launcher(const struct process *process)
 	return command_has(process, names_launcher) && !has_rank(process);
 }
 
+static bool starts_fork_server(const char *word)
+{
+	return strstr(word, "from multiprocessing.forkserver ");
+}
+
+bool discovery_is_fork_server(const struct process *process)
+{
+	return command_has(process, starts_fork_server);
+}
+
 static bool starts_spawned_child(const char *word)
 {
-	return strstr(word, "from multiprocessing.spawn ") ||
-	       strstr(word, "from multiprocessing.forkserver ");
+	return strstr(word, "from multiprocessing.spawn ") || starts_fork_server(word);
 }
 
 bool discovery_is_spawned(const struct process *process)

@@ -23,6 +23,7 @@ bool discovery_is_launcher(const struct process *process);
 
 /* Whether multiprocessing has started it as a new program: a spawned child, or the fork server. */
 bool discovery_is_spawned(const struct process *process);
+bool discovery_is_fork_server(const struct process *process); /* or a fork of it */
 
 /* Whether it is one of the processes in which torch.compile compiles. */
 bool discovery_is_helper(const struct process *process);

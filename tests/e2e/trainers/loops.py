@@ -46,9 +46,19 @@ def persistent():
     return plain(num_workers=2, persistent_workers=True)
 
 
-class Decoded(TensorDataset):
-    def decode(self, item):
+class Decoder(nn.Module):
+    def forward(self, item):
+        nn.functional.batch_norm(item.view(2, 2), None, None, training=True)  # undefined tensors
         return item.erf()
+
+
+class Decoded(TensorDataset):
+    def __init__(self, samples):
+        super().__init__(samples)
+        self.decoder = Decoder()
+
+    def decode(self, item):
+        return self.decoder(item)
 
     def __getitem__(self, index):
         return (self.decode(super().__getitem__(index)[0]),)
@@ -70,8 +80,29 @@ def decoding_in_crowds():
     return decoding(samples=24, count=12)
 
 
+def decoding_by_twelve():
+    return decoding(count=12)
+
+
 def decoding_spawned():
     return decoding(start="spawn")
+
+
+def decoding_served():
+    return decoding(start="forkserver")
+
+
+def decoding_spawned_anew():
+    return decoding(samples=20, start="spawn")
+
+
+def decoding_served_anew():
+    return decoding(samples=20, start="forkserver")
+
+
+def managed():
+    with torch.multiprocessing.get_context("spawn").Manager():
+        yield from decoding(count=1)
 
 
 def validating():

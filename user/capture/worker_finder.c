@@ -1,0 +1,193 @@
+#include "capture/worker_finder.h"
+
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "target/discovery.h"
+
+#define MAX_JUDGED 4096
+#define WORKER_FUNCTION "_worker_loop"
+
+/* A fork that has not come to that function by then is something else. */
+#define STARTING_NS (2 * NS_PER_S)
+
+/* A spawned one imports torch and the dataset first, however long that takes. */
+#define LOOKS_PER_AGE 50
+#define LONGEST_PAUSE_NS NS_PER_S
+
+void found_worker_close(struct found_worker *worker)
+{
+	pid_t pid = worker->process.pid;
+
+	library_close(&worker->torch);
+	process_close(&worker->process);
+	worker->process.pid = pid;
+}
+
+void found_worker_free(struct found_worker *worker)
+{
+	found_worker_close(worker);
+	classes_free(&worker->memory.classes);
+	free(worker);
+}
+
+void worker_finder_deinit(struct worker_finder *finder)
+{
+	vec_for_each (candidate, &finder->candidates)
+		found_worker_free(*candidate);
+	vec_free(&finder->candidates);
+	map_free(&finder->judged);
+}
+
+static void list_offspring(struct worker_finder *finder, uint64_t now_ns)
+{
+	pid_list pids = {0};
+	struct map judged = {0};
+
+	process_list_children(finder->probes->process, &pids);
+	for (size_t i = 0, children = pids.count; i < min_u64(pids.count, MAX_JUDGED); i++) {
+		struct found_worker child = {.torch.fd = -1, .found_ns = now_ns};
+		uint64_t pid = (uint64_t)pids.items[i];
+
+		*map_at(&judged, pid) = true;
+		if (process_open(&child.process, (pid_t)pid))
+			continue;
+		if (i < children && discovery_is_fork_server(&child.process))
+			process_list_children(&child.process, &pids);
+		child.is_grandchild = i >= children;
+		if (map_find(&finder->judged, pid))
+			process_close(&child.process);
+		else
+			vec_push(&finder->candidates,
+				 memcpy(xcalloc(1, sizeof(child)), &child, sizeof(child)));
+	}
+	map_free(&finder->judged);
+	finder->judged = judged;
+	vec_free(&pids);
+}
+
+static bool is_in_loop(const struct found_worker *child)
+{
+	return python_find_running(&child->memory.python, WORKER_FUNCTION).check;
+}
+
+static uint64_t slide_of(const struct library *theirs, const struct library *ours)
+{
+	return theirs->code.items[0].start - ours->code.items[0].start;
+}
+
+static bool is_forked_worker(const struct worker_finder *finder, struct found_worker *child)
+{
+	library_close(&child->torch);
+	child->memory =
+		(struct worker_memory){.python = finder->details->stacks.python, .is_fork = true};
+	child->memory.python.process = &child->process;
+	return !process_open_library(&child->process, LIBTORCH, &child->torch) &&
+	       !slide_of(&child->torch, &finder->probes->libraries[LIBRARY_TORCH]) &&
+	       is_in_loop(child);
+}
+
+/* The trainer's sites hold only for the very files that it has. They may have been replaced since.
+ */
+static bool has_same_files(const struct probes *probes, const struct library theirs[LIBRARY_COUNT])
+{
+	static const enum library_kind READ[] = {LIBRARY_TORCH, LIBRARY_C10, LIBRARY_PROGRAM,
+						 LIBRARY_PYTHON};
+
+	for (size_t i = 0; i < ARRAY_SIZE(READ); i++) {
+		int ours = probes->libraries[READ[i]].fd;
+		struct stat a, b;
+
+		if (ours >= 0 && (fstat(ours, &a) || fstat(theirs[READ[i]].fd, &b) ||
+				  a.st_dev != b.st_dev || a.st_ino != b.st_ino))
+			return false;
+	}
+	return true;
+}
+
+static int relocate(const struct probes *probes, const struct found_worker *child,
+		    const struct library *c10)
+{
+	struct relocation relocation = {
+		.torch_slide = slide_of(&child->torch, &probes->libraries[LIBRARY_TORCH]),
+		.undefined_tensor = sites_landmark(&probes->found[QUERY_ALLOCATOR], c10,
+						   LANDMARK_UNDEFINED_TENSOR),
+		.thread_list = child->memory.python.layout.thread_list,
+	};
+
+	return programs_relocate(probes->programs, &child->process, &relocation);
+}
+
+static bool is_spawned_worker(const struct probes *probes, struct found_worker *child)
+{
+	struct library theirs[LIBRARY_COUNT];
+
+	child->memory = (struct worker_memory){.classes.process = &child->process};
+
+	bool is_worker =
+		!probes_open_libraries(probes, &child->process, theirs) &&
+		has_same_files(probes, theirs) &&
+		!details_find_python_in(probes, &child->process, theirs, &child->memory.python) &&
+		is_in_loop(child) && !relocate(probes, child, &theirs[LIBRARY_C10]);
+
+	for (int kind = 0; kind < LIBRARY_COUNT; kind++)
+		library_close(&theirs[kind]);
+	return is_worker;
+}
+
+enum verdict {
+	NOT_YET,
+	A_WORKER,
+	NO_WORKER
+};
+
+static enum verdict examine(struct worker_finder *finder, struct found_worker *child,
+			    uint64_t now_ns)
+{
+	uint64_t age_ns = now_ns - child->found_ns;
+
+	if (process_has_ended(&child->process))
+		return NO_WORKER;
+
+	/* A new program has new memory. One whose parent was spawned has that command, even if
+	 * forked. */
+	fd_close(&child->process.memory);
+	if (is_forked_worker(finder, child))
+		return A_WORKER;
+	child->is_stranger = discovery_is_spawned(&child->process) &&
+			     (child->is_grandchild || !discovery_is_fork_server(&child->process));
+	if (!child->is_stranger)
+		return age_ns < STARTING_NS ? NOT_YET : NO_WORKER;
+	if (child->torch.fd >= 0 && is_spawned_worker(finder->probes, child))
+		return A_WORKER;
+	child->next_look_ns = now_ns + min_u64(age_ns / LOOKS_PER_AGE, LONGEST_PAUSE_NS);
+	return NOT_YET;
+}
+
+struct found_worker *worker_finder_next(struct worker_finder *finder, uint64_t now_ns)
+{
+	uint32_t offspring = programs_counters(finder->probes->programs).offspring;
+
+	if (!finder->has_looked || offspring != finder->offspring)
+		list_offspring(finder, now_ns);
+	finder->has_looked = true;
+	finder->offspring = offspring;
+	for (size_t i = finder->candidates.count; i-- > 0;) {
+		struct found_worker *child = finder->candidates.items[i];
+		enum verdict verdict = NOT_YET;
+
+		if (child->next_look_ns < now_ns) {
+			child->next_look_ns = now_ns;
+			verdict = examine(finder, child, now_ns);
+		}
+		if (verdict == NOT_YET) {
+			finder->stranger_ns = child->is_stranger ? now_ns : finder->stranger_ns;
+			continue;
+		}
+		vec_remove(&finder->candidates, i);
+		if (verdict == A_WORKER)
+			return child;
+		found_worker_free(child);
+	}
+	return NULL;
+}

@@ -1,0 +1,41 @@
+/*
+ * Finds a trainer's DataLoader workers among its offspring. Python forks them from the trainer, or
+ * starts each as a new program (`spawn`), or has a server of its own fork them (`forkserver`).
+ */
+#pragma once
+
+#include "capture/details.h"
+
+/* It stays where it was allocated, since its parts point to each other. */
+struct found_worker {
+	struct process process;
+	struct library torch;
+	struct worker_memory memory;
+	uint64_t found_ns;
+
+	/* While it is only a candidate. */
+	uint64_t next_look_ns;
+	bool is_grandchild, is_stranger;
+};
+
+/* Starts zeroed, but for the first two. */
+struct worker_finder {
+	struct probes *probes;
+	const struct details *details;
+
+	VEC(struct found_worker *) candidates;
+	struct map judged; /* by pid */
+	uint32_t offspring;
+	bool has_looked;
+	uint64_t stranger_ns; /* when a spawned child was last known to be no worker that we can
+				 read */
+};
+
+void worker_finder_deinit(struct worker_finder *finder);
+
+/* The next that has come to a worker's loop, or NULL. The programs can serve it. */
+struct found_worker *worker_finder_next(struct worker_finder *finder, uint64_t now_ns);
+
+/* Lets go of the process, and keeps its pid and what has been read from it. */
+void found_worker_close(struct found_worker *worker);
+void found_worker_free(struct found_worker *worker);

@@ -39,9 +39,10 @@ def test_probes_that_miss_the_mapped_file_are_an_error(trainer, profbpf, ask_tor
         pytest.skip("this kernel has no overlayfs")
     library = Path(ask_torch("library"))
     layers = f"lowerdir={library.parent},upperdir={tmp_path}/upper,workdir={tmp_path}/work"
-    (tmp_path / "upper").mkdir()
-    (tmp_path / "work").mkdir()
-    script = f'mount -t overlay -o "{layers}" none "{library.parent}" && exec "$@"'
+    script = (  # the upper layer cannot lie on an overlay, as /tmp does in a container
+        f'mount -t tmpfs none "{tmp_path}" && mkdir "{tmp_path}/upper" "{tmp_path}/work" && '
+        f'mount -t overlay -o "{layers}" none "{library.parent}" && exec "$@"'
+    )
     gated = trainer("plain", "--gated", prefix=["unshare", "--mount", "sh", "-c", script, "-"])
     Path(f"/proc/{gated.pid}/root{library}").open("ab").close()
     session = profbpf("--pid", gated.pid)
@@ -49,12 +50,23 @@ def test_probes_that_miss_the_mapped_file_are_an_error(trainer, profbpf, ask_tor
     assert session.wait() == 1
     assert len(session.err.lines) == 1
     assert "did not reach" in session.err.text
-    shutil.rmtree(tmp_path / "upper")
 
 
 def launch(profbpf, python, *arguments, wrapper=(), **options):
     command = [*wrapper, python, TRAINERS / "run.py", "labelled", "--before", 0, *arguments]
     return profbpf("record", "--", *command, **options)
+
+
+def test_operators_that_first_run_under_probes_are_noticed(profbpf, python, trainer, record):
+    """Their probes come out last, and until then no step may pass for an unrecorded one."""
+    command = [python, TRAINERS / "run.py", "labelled", "--before", 0, "--steps", 30]
+    launched = profbpf("record", "-v", "-o", "launched", "--", *command, released=True)
+    attached = record(trainer("labelled", "--gated"))
+
+    assert launched.wait() == attached.wait() == 0
+    assert "idle ones had run since" in launched.err.text
+    assert "have run before" in attached.err.text
+    assert "idle ones had run since" not in attached.err.text
 
 
 @pytest.mark.matrix
@@ -125,6 +137,7 @@ def test_a_second_attach_takes_its_sites_from_the_cache(trainer, capture, tmp_pa
     first, second = (capture(gated, prefix=own_run) for _ in "12")
 
     assert ["from the cache" in one.err.text for one in (first, second)] == [False, True]
-    assert first.trace().steps[0].operator_tree() == second.trace().steps[0].operator_tree()
+    trees = [[step.operator_tree() for step in one.trace().steps] for one in (first, second)]
+    assert min(trees[0], key=len) == min(trees[1], key=len)  # an epoch's first step has more
     busy, every = map(int, re.search(r"(\d+) of those (\d+) have run", second.err.text).groups())
     assert 2 * len({span.name for span in second.trace().steps[0].operators()}) <= busy < every / 10

@@ -127,7 +127,8 @@ def test_a_container_whose_python_and_libtorch_have_changed(
 ):
     if "overlay" not in Path("/proc/filesystems").read_text():
         pytest.skip("this kernel has no overlayfs")
-    files, script = [Path(python).resolve(), Path(ask_torch("library")).resolve()], ""
+    files = [Path(python).resolve(), Path(ask_torch("library")).resolve()]
+    script = f"mount -t tmpfs none {tmp_path}; "  # an upper layer cannot lie on an overlay
     for number, file in enumerate(files):
         upper, work = tmp_path / f"upper{number}", tmp_path / f"work{number}"
         layers = f"lowerdir={file.parent},upperdir={upper},workdir={work}"

@@ -66,6 +66,8 @@ spec:
               mountPath: /var/lib/profbpf
             - name: scratch
               mountPath: /scratch
+            - name: sites
+              mountPath: /run # an emptyDir is open to all, which the cache in /run/profbpf refuses
             - name: cgroups
               mountPath: /sys/fs/cgroup
               readOnly: true
@@ -74,6 +76,8 @@ spec:
           secret:
             secretName: profbpf
             defaultMode: 0400
+        - name: sites
+          emptyDir: {}
         - name: captures
           hostPath:
             path: /var/lib/profbpf

@@ -48,14 +48,16 @@ struct probe_set {
 	struct site *sites;
 	struct probe_state state;
 	bool wanted, placed, sweep_wanted, failed;
+	uint64_t *offsets; /* the idle ones first */
+	size_t idle_count, woken_count;
+	bool has_room;
 
 	/* The thread's own while `change` is set. */
 	enum change change;
 	pthread_t thread;
 	sem_t started, may_end;
 	atomic_bool done;
-	uint64_t *offsets; /* only placing writes these two */
-	size_t idle_count;
+
 	int idle_link, busy_link;
 	struct tracefs_event *event;
 	int error;
@@ -121,10 +123,8 @@ static int place_probes(struct probe_set *set)
 	pid_t pid = options->process->pid;
 	int error;
 
-	if (cgroups_memory_room(options->process) < bytes_copied(set) + CGROUPS_SPARE_BYTES)
+	if (!set->has_room)
 		return ERROR_NO_ROOM;
-	set->idle_count = guards_list_idle_first(options->process, options->library, set->sites,
-						 options->count, set->offsets);
 	if (options->method == UPROBES_MULTI) {
 		error = open_link(set, pid, 0, set->idle_count, &set->idle_link);
 		if (!error)
@@ -150,6 +150,32 @@ static void sweep_children(const struct probe_set *set)
 	cleanup_fd int link = -1;
 
 	open_link(set, getpid(), 0, set->options.count, &link);
+}
+
+/* Sites that were idle and have run since, as under `record`, which probes before the first step.
+ */
+static size_t count_woken(const struct probe_set *set)
+{
+	const struct probe_set_options *options = &set->options;
+	cleanup_free uint64_t *offsets = xcalloc(options->count, sizeof(*offsets));
+	size_t idle = guards_list_idle_first(options->process, options->library, set->sites,
+					     options->count, offsets);
+
+	return set->idle_count - min_u64(idle, set->idle_count);
+}
+
+/* Not in the thread: a fork while that allocates would leave ASan's lock held in the child. */
+static void prepare_change(struct probe_set *set)
+{
+	const struct probe_set_options *options = &set->options;
+
+	set->woken_count = set->change == CHANGE_REMOVE && set->idle_count ? count_woken(set) : 0;
+	if (set->change != CHANGE_PLACE)
+		return;
+	set->has_room =
+		cgroups_memory_room(options->process) >= bytes_copied(set) + CGROUPS_SPARE_BYTES;
+	set->idle_count = guards_list_idle_first(options->process, options->library, set->sites,
+						 options->count, set->offsets);
 }
 
 static void *run_change(void *context)
@@ -291,6 +317,10 @@ static int finish_change(struct probe_set *set)
 	if (change == CHANGE_PLACE && set->idle_count)
 		log_debug("pid %d: %zu of those %zu have run before", set->options.process->pid,
 			  set->options.count - set->idle_count, set->options.count);
+	if (set->woken_count)
+		log_debug("pid %d: %zu idle ones had run since, so steps were probed until all had "
+			  "gone",
+			  set->options.process->pid, set->woken_count);
 	if (change == CHANGE_SWEEP)
 		return 0;
 	set->placed = change == CHANGE_PLACE && !set->error;
@@ -318,6 +348,7 @@ static int start_change(struct probe_set *set, enum change change)
 	set->done = false;
 	set->sweep_wanted = false;
 	set->began_ns = clock_now_ns();
+	prepare_change(set);
 
 	int error = pthread_create(&set->thread, NULL, run_change, set);
 
@@ -344,7 +375,8 @@ static int start_change(struct probe_set *set, enum change change)
 static void notice_lifting(struct probe_set *set)
 {
 	if (set->change == CHANGE_REMOVE && set->options.method == UPROBES_MULTI &&
-	    set->state.last_removed_ns == NEVER && !has_breakpoint(set, set->options.count - 1))
+	    set->state.last_removed_ns == NEVER && !has_breakpoint(set, set->options.count - 1) &&
+	    !(set->woken_count && has_breakpoint(set, set->idle_count - 1)))
 		set->state.last_removed_ns = clock_now_ns();
 }
 

@@ -1,7 +1,7 @@
 /*
  * Tells which operators a process has ever run. Each has a static variable, and the byte that
- * guards it is set at the first call. This decides only the order of probes, so an error costs only
- * time.
+ * guards it is set at the first call. This decides the order of probes and when steps count as
+ * unprobed again, and never which operators are probed.
  */
 #pragma once
 

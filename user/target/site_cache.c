@@ -14,7 +14,7 @@
 
 /* For each kind of query. A new entry takes the place of an old one. */
 #define SLOTS 16
-#define MAX_ENTRY_BYTES (2U << 20)
+#define MAX_ENTRY_BYTES (4U << 20)
 
 /* The first object is the program, and its notes hold its build id. */
 static int sum_notes(struct dl_phdr_info *object, size_t size, void *context)
@@ -48,6 +48,8 @@ struct site_key site_cache_key(const struct process *process, const struct libra
 	key.mount = file.stx_mnt_id;
 	if (!(file.stx_mask & MOUNT_ID_UNIQUE))
 		key.process = owner.start_ticks << 24 | (uint64_t)process->pid;
+	key.device = (uint64_t)file.stx_dev_major << 32 |
+		     file.stx_dev_minor; /* a mount may span several */
 	key.inode = file.stx_ino;
 	key.size = file.stx_size;
 	key.changed_ns = (uint64_t)file.stx_ctime.tv_sec * NS_PER_S + file.stx_ctime.tv_nsec;

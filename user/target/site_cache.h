@@ -14,7 +14,7 @@ struct site_key {
 	uint64_t program;
 	uint64_t kind, return_offset, with_arguments;
 	uint64_t mount, process; /* the second only where the kernel reuses mounts' ids */
-	uint64_t inode, size, changed_ns;
+	uint64_t device, inode, size, changed_ns;
 };
 
 struct site_key site_cache_key(const struct process *process, const struct library *library,

@@ -170,10 +170,13 @@ static void follow(struct workers *workers, struct worker *worker, bool wanted, 
 static void update_state(struct workers *workers, bool wanted, uint64_t now_ns)
 {
 	struct probe_state *state = &workers->state;
-	bool is_waiting = !wanted;
+	bool is_waiting = !wanted, are_lifted = true;
 
-	vec_for_each (worker, &workers->list)
+	vec_for_each (worker, &workers->list) {
 		is_waiting |= (*worker)->is_awaited;
+		are_lifted &= probe_set_is_lifted((*worker)->probes);
+	}
+	state->last_removed_ns = are_lifted ? min_u64(state->last_removed_ns, now_ns) : NEVER;
 	if (!wanted && !workers->has_measured)
 		state->placing_took_ns =
 			1 + min_u64(count_living(workers, false), most_probed(workers)) *

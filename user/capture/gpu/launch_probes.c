@@ -154,6 +154,13 @@ static struct probe_state state_of(const struct launch_probes *launches,
 			probe_state_join(&state, probe_set_state(library->sets[group]));
 	}
 	state.last_removed_ns = 0; /* those that stay cost next to nothing */
+	for (int group = 0; group < LAUNCH_GROUP_COUNT && !library->has_failed; group++) {
+		const struct probe_state *own = probe_set_state(library->sets[group]);
+
+		if (!launches->wanted[group] && own->first_placed_ns != NEVER)
+			state.last_removed_ns =
+				max_u64(state.last_removed_ns, own->last_removed_ns);
+	}
 	return state;
 }
 

@@ -4,6 +4,13 @@
 
 #include "scratch.h"
 
+struct entering_label {
+	__u64 name;	   /* a std::string; 0 while the thread is entering none */
+	__u64 result_slot; /* where the pointer to the object will be */
+	__u32 old_abi;
+	__u32 announced;
+};
+
 struct thread_state {
 	__u64 has_marked; /* its states matter, even without Python. First, for the loader to set.
 			   */
@@ -15,6 +22,8 @@ struct thread_state {
 	__u64 top_sp;
 	__u64 agent_busy; /* where the agent counts its open operators */
 	__u64 python;	  /* its PyThreadState */
+	struct entering_label entering;
+	__u64 plain_label; /* the object of its latest label, unless that is a fetch */
 	__u64 searched_head, searched_head_id;
 };
 

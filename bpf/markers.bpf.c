@@ -18,20 +18,6 @@
 
 const volatile bool sizes_collectives;
 
-struct entering_label {
-	__u64 name;	   /* a std::string */
-	__u64 result_slot; /* where the pointer to the object will be */
-	__u32 old_abi;
-	__u32 announced;
-};
-
-struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 4096);
-	__type(key, __u64);
-	__type(value, struct entering_label);
-} entering SEC(".maps");
-
 struct marker_site marker_sites[MAX_MARKER_SITES];
 
 static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
@@ -58,7 +44,9 @@ static void emit(__u32 role, __u64 sp, __u64 object, __u64 caller)
 	bool ends_label = role == SITE_LABEL_END || role == SITE_LABEL_RELEASE;
 	struct thread_state *thread =
 		ends_label || role == SITE_BACKWARD_ENTER ? this_thread() : NULL;
-	__u32 outcome = ends_label ? fetch_outcome(thread) : FETCH_UNKNOWN;
+	__u32 outcome = ends_label && thread && thread->plain_label != object
+				? fetch_outcome(thread)
+				: FETCH_UNKNOWN;
 
 	if (thread)
 		thread->has_marked = true;
@@ -108,58 +96,65 @@ static __always_inline void emit_label(__u32 role, __u64 object, __u64 text, __u
 		report_failed_read();
 }
 
-static void announce(struct entering_label *label, __u32 role, __u64 object)
+static void announce(struct thread_state *thread, __u32 role, __u64 object)
 {
+	struct entering_label *label = &thread->entering;
 	__u64 text = 0, length = 0;
 
 	label->announced = true;
 	if (!read_word(&text, label->name) ||
 	    !read_word(&length, label->old_abi ? text + OLD_STRING_LENGTH_OFFSET : label->name + 8))
 		text = 0;
-	if (text && peek(text) == FETCH_LABEL)
-		send_stack(this_thread(), STACK_SITE);
+
+	bool is_fetch = text && peek(text) == FETCH_LABEL;
+
+	thread->plain_label = is_fetch ? 0 : object;
+	if (is_fetch)
+		send_stack(thread, STACK_SITE);
 	if (length <= SHORT_LABEL_BYTES)
 		emit_label(role, object, text, length, SHORT_LABEL_BYTES);
 	else
 		emit_label(role, object, text, length, LABEL_MAX_BYTES);
 }
 
-static void on_label_enter(const struct registers *regs, __u64 thread, bool old_abi)
+static void on_label_enter(const struct registers *regs, bool old_abi)
 {
-	struct entering_label label = {
+	struct thread_state *thread = this_thread();
+
+	if (!thread) {
+		__sync_fetch_and_add(&counters.lost_markers, 1);
+		count_loss();
+		return;
+	}
+	thread->entering = (struct entering_label){
 		.name = FIRST_ARGUMENT_AFTER_SLOT(regs),
 		.result_slot = RESULT_SLOT(regs),
 		.old_abi = old_abi,
 	};
-
-	if (bpf_map_update_elem(&entering, &thread, &label, BPF_ANY)) {
-		__sync_fetch_and_add(&counters.lost_markers, 1);
-		count_loss();
-	}
 }
 
-static void on_label_construct(__u64 thread, __u64 object)
+static void on_label_construct(__u64 object)
 {
-	struct entering_label *label = bpf_map_lookup_elem(&entering, &thread);
+	struct thread_state *thread = this_thread();
 
-	if (label && !label->announced)
-		announce(label, SITE_LABEL_CONSTRUCT, object);
+	if (thread && thread->entering.name && !thread->entering.announced)
+		announce(thread, SITE_LABEL_CONSTRUCT, object);
 }
 
-static void on_label_held(__u64 thread)
+static void on_label_held(void)
 {
-	struct entering_label *label = bpf_map_lookup_elem(&entering, &thread);
+	struct thread_state *thread = this_thread();
 	__u64 object;
 
-	if (!label)
+	if (!thread || !thread->entering.name)
 		return;
-	if (read_word(&object, label->result_slot)) {
-		if (label->announced)
+	if (read_word(&object, thread->entering.result_slot)) {
+		if (thread->entering.announced)
 			emit(SITE_LABEL_HELD, 0, object, 0);
 		else
-			announce(label, SITE_LABEL_HELD, object);
+			announce(thread, SITE_LABEL_HELD, object);
 	}
-	bpf_map_delete_elem(&entering, &thread);
+	thread->entering.name = 0;
 }
 
 /* The pointer is on its way to its destructor: by value, or by its address in this frame. */
@@ -223,19 +218,19 @@ static __always_inline const struct marker_site *site_at(__u64 address)
 
 static __always_inline void handle(const struct registers *regs, const struct marker_site *site)
 {
-	__u64 thread = bpf_get_current_pid_tgid(), sp = STACK_POINTER(regs) + site->stack_used;
+	__u64 sp = STACK_POINTER(regs) + site->stack_used;
 	__u32 role = site->role;
 
 	switch (role) {
 	case SITE_LABEL_ENTER:
 	case SITE_LABEL_ENTER_OLD_ABI:
-		on_label_enter(regs, thread, role == SITE_LABEL_ENTER_OLD_ABI);
+		on_label_enter(regs, role == SITE_LABEL_ENTER_OLD_ABI);
 		break;
 	case SITE_LABEL_CONSTRUCT:
-		on_label_construct(thread, FIRST_ARGUMENT(regs));
+		on_label_construct(FIRST_ARGUMENT(regs));
 		break;
 	case SITE_LABEL_HELD:
-		on_label_held(thread);
+		on_label_held();
 		break;
 	case SITE_LABEL_END:
 		emit(role, sp, FIRST_ARGUMENT(regs), return_address(regs, sp));

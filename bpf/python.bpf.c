@@ -66,6 +66,18 @@ static __always_inline __u64 innermost_frame(struct thread_state *thread)
 #define FRAME_FIELD(type, words, offset)                                                           \
 	(*(type *)((char *)(words) + ((offset) & (FRAME_WORDS * 8 - sizeof(type)))))
 
+#define CODE_FIELD(type, scratch, offset)                                                          \
+	(*(type *)((char *)(scratch)->pointee +                                                    \
+		   (((offset)-CODE_START) & (CODE_BYTES - sizeof(type)))))
+
+/* Each read costs a fifth of a microsecond, and a watch makes them at every step. */
+static __always_inline bool wants_self(const struct scratch *scratch, __u64 code, __u64 depth)
+{
+	if (scratch->stack.head.cause == STACK_SITE && depth < LOADER_FRAMES)
+		return true;
+	return !only_steps && (!scratch->module_call || scratch->module_call == code);
+}
+
 /* Returns the frame before it. */
 __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 {
@@ -98,13 +110,14 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 	record->code = code;
 	record->position = FRAME_FIELD(__u32, words, layout->frame_position) -
 			   (layout->frame_owner ? (__u32)code : 0);
-	record->check = code_check(peek(code + layout->code_name), peek(code + layout->code_file),
-				   peek(code + layout->code_first_line));
+	bpf_probe_read_user(scratch->pointee, CODE_BYTES, (const void *)(code + CODE_START));
+	record->check = code_check(CODE_FIELD(__u64, scratch, layout->code_name),
+				   CODE_FIELD(__u64, scratch, layout->code_file),
+				   CODE_FIELD(__u32, scratch, layout->code_first_line));
 	record->self = record->self_type = 0;
-	if (!scratch->module_call || scratch->module_call == code ||
-	    (scratch->stack.head.cause == STACK_SITE && at < LOADER_FRAMES)) {
+	if (wants_self(scratch, code, at)) {
 		record->self = UNTAGGED(peek(frame + layout->frame_locals));
-		record->self_type = peek(record->self + OBJECT_TYPE);
+		record->self_type = only_steps ? 0 : peek(record->self + OBJECT_TYPE);
 	}
 	return previous;
 }

@@ -18,7 +18,7 @@ struct scratch {
 	__u32 failed;			     /* a read did */
 	__u64 undefined_tensor, module_call; /* as this process has them */
 	__u64 arguments[REGISTER_WORDS + MAX_STACK_WORDS + 8];
-	__u64 pointee[8]; /* of the argument in hand */
+	__u64 pointee[CODE_BYTES / 8]; /* of the argument in hand, or of a frame's code */
 	union {
 		struct {
 			struct rec_operator hit;

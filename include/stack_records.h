@@ -10,6 +10,10 @@
 #define TYPE_NAME 24
 #define TYPE_BASE 256
 
+/* A code object's name, file and first line lie in this part of it, which BPF reads at once. */
+#define CODE_START 16
+#define CODE_BYTES 128
+
 /* Owners from this one up mark the interpreter's own shim frames. */
 #define FIRST_SHIM_OWNER 3
 

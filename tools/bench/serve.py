@@ -15,6 +15,7 @@ from pathlib import Path
 from bench import pipe
 
 TENANTS, SHORT_JOBS, AT_ONCE, STEP_NS, SCRAPE_SECONDS = 32, 500, 10, 50e6, 15
+TURNS = 300
 
 
 class Node:
@@ -64,21 +65,27 @@ def serving(build: Path, pid: int) -> Iterator[Service]:
                 process.terminate()
 
 
+def cost_of_a_hit(build: Path, node: Node) -> float:
+    """On the same probes, in a loop that does little else, in short turns with an unwatched twin."""
+
+    def turns() -> tuple[float, float]:
+        pairs = [(node.ask("time 0"), node.ask("time 1")) for _ in range(TURNS)]
+        return statistics.median(a / b for a, b in pairs), statistics.median(b for _, b in pairs)
+
+    pid = int(node.ask("idle 0"))
+    node.ask("idle 1")
+    alone = turns()[0]
+    with serving(build, pid) as service:
+        until(lambda: node.ask("time 0") > 0 and service.total("steps_total") > 200)
+        before = service.total("probe_hits_total")
+        watched, twin_ns = turns()
+        hits = (service.total("probe_hits_total") - before) / TURNS
+    node.ask("end")
+    return (watched - alone) * twin_ns / hits
+
+
 def cost_of_watching(build: Path, node: Node, rounds: int) -> dict[str, list[float]]:
-    """A hit's cost is taken on the same probes, in a loop that does little else."""
-    results: dict[str, list[float]] = {"ns a hit": []}
-    for _ in range(rounds):
-        node.ask("start 1 idle")
-        alone = node.ask("time")
-        with serving(build, node.process.pid) as service:
-            until(lambda: node.ask("time") > 0 and service.total("steps_total") > 0)
-            node.ask("time")
-            before = service.total("probe_hits_total")
-            watched = node.ask("time")
-            hits = service.total("probe_hits_total") - before
-        alone = (alone + node.ask("time")) / 2
-        results["ns a hit"].append((watched - alone) / hits)
-        node.ask("end")
+    results = {"ns a hit": [cost_of_a_hit(build, node) for _ in range(rounds)]}
     for layers in 1, 100:
         node.ask(f"start 1 {layers}")
         with serving(build, node.process.pid) as service:

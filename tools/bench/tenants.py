@@ -1,7 +1,8 @@
 """Forks trainers for serve.py, and answers each request with a number.
 
-start COUNT LAYERS   that many trainers, with steps of 50 ms; "idle" for LAYERS waits for `time`
-time                 the nanoseconds that the idle one takes for some tiny steps
+start COUNT LAYERS   that many trainers, with steps of 50 ms
+idle N               trainer N, which waits for `time`; answers with its pid
+time N               the nanoseconds that it takes for some tiny steps
 end                  ends them all
 """
 
@@ -15,7 +16,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-TIMED_STEPS = 200
+TIMED_STEPS = 50
 BATCHES = DataLoader(TensorDataset(torch.ones(TIMED_STEPS, 4)))
 
 
@@ -33,32 +34,31 @@ def train(layers: int, epochs: Iterable[int], pause: float) -> None:
 
 def time_on_request(requests: Connection) -> None:
     while requests.recv():
-        times = []
-        for _ in range(15):
-            began = time.perf_counter_ns()
-            train(1, [0], 0)
-            times.append(time.perf_counter_ns() - began)
-        requests.send(len(times) * min(times))
+        began = time.perf_counter_ns()
+        train(1, [0], 0)
+        requests.send(time.perf_counter_ns() - began)
 
 
 def main() -> None:
     torch.set_num_threads(1)
     context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
+    idle: dict[str, Connection] = {}
     train(1, [0], 0)
     for line in sys.stdin:
         request, *words = line.split()
         answer = 0
         if request == "start":
             for _ in range(int(words[0])):
-                if words[1] == "idle":
-                    context.Process(target=time_on_request, args=[theirs], daemon=True).start()
-                else:
-                    arguments = int(words[1]), range(sys.maxsize), 0.05
-                    context.Process(target=train, args=arguments, daemon=True).start()
+                arguments = int(words[1]), range(sys.maxsize), 0.05
+                context.Process(target=train, args=arguments, daemon=True).start()
+        elif request == "idle":
+            idle[words[0]], theirs = context.Pipe()
+            waiting = context.Process(target=time_on_request, args=[theirs], daemon=True)
+            waiting.start()
+            answer = waiting.pid or 0
         elif request == "time":
-            ours.send(True)
-            answer = ours.recv()
+            idle[words[0]].send(True)
+            answer = idle[words[0]].recv()
         else:
             for child in context.active_children():
                 child.kill()

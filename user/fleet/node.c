@@ -225,6 +225,7 @@ static void tend_watch(struct node *node, struct resident *resident, uint64_t no
 		log_info("pid %d: no longer watched", resident->process.pid);
 	epoll_ctl(node->rings, EPOLL_CTL_DEL, watch_ring(resident->watch), NULL);
 	watch_destroy(&resident->watch);
+	malloc_trim(0);
 }
 
 /* A worker takes its name just after it is forked. */

@@ -133,6 +133,12 @@ static bool reads_a_live_frame(const struct python *python)
 	return false;
 }
 
+static bool fits_one_read(const struct python_layout *layout)
+{
+	return max_u64(max_u64(layout->code_name, layout->code_file), layout->code_first_line) <
+	       CODE_START + CODE_BYTES;
+}
+
 int python_init(struct python *python, const struct process *process, const struct library *library,
 		const struct sites *sites)
 {
@@ -148,7 +154,7 @@ int python_init(struct python *python, const struct process *process, const stru
 		return -ENOTSUP;
 	python->runtime_size = sites->landmarks.symbols[LANDMARK_PYTHON_RUNTIME].size;
 	set_layout(python, runtime);
-	return reads_a_live_frame(python) ? 0 : -ENOTSUP;
+	return fits_one_read(&python->layout) && reads_a_live_frame(python) ? 0 : -ENOTSUP;
 }
 
 static char *append_utf8(char *end, uint32_t character)

@@ -99,11 +99,15 @@ static __always_inline void emit_label(__u32 role, __u64 object, __u64 text, __u
 static void announce(struct thread_state *thread, __u32 role, __u64 object)
 {
 	struct entering_label *label = &thread->entering;
-	__u64 text = 0, length = 0;
+	__u64 string[2] = {0}; /* its text and, in the new ABI, its length */
 
 	label->announced = true;
-	if (!read_word(&text, label->name) ||
-	    !read_word(&length, label->old_abi ? text + OLD_STRING_LENGTH_OFFSET : label->name + 8))
+	if (bpf_probe_read_user(string, label->old_abi ? 8 : 16, (const void *)label->name))
+		report_failed_read();
+
+	__u64 text = string[0], length = string[1];
+
+	if (text && label->old_abi && !read_word(&length, text + OLD_STRING_LENGTH_OFFSET))
 		text = 0;
 
 	bool is_fetch = text && peek(text) == FETCH_LABEL;

@@ -17,7 +17,6 @@
 
 /* torch.ops' __call__ and record_function's __exit__, each of which may have a shim. */
 #define EXIT_FRAMES 4
-#define STOP_ITERATION 0x72657449706f7453 /* "StopIter" */
 
 static __always_inline bool is_ours(__u64 state, __u64 thread_pointer)
 {
@@ -75,7 +74,7 @@ static __always_inline bool wants_self(const struct scratch *scratch, __u64 code
 {
 	if (scratch->stack.head.cause == STACK_SITE && depth < LOADER_FRAMES)
 		return true;
-	return !only_steps && (!scratch->module_call || scratch->module_call == code);
+	return !scratch->module_call || scratch->module_call == code;
 }
 
 /* Returns the frame before it. */
@@ -86,7 +85,10 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 	if (!scratch)
 		return 0;
 
-	__u64 *words = scratch->arguments, at = scratch->used, size = layout->frame_bytes;
+	/* A frame need have no local, so only a watch, which can spare a stack, reads past it. */
+	bool with_local = only_steps && layout->frame_locals < FRAME_WORDS * 8;
+	__u64 *words = scratch->arguments, at = scratch->used;
+	__u64 size = with_local ? layout->frame_locals + 8 : layout->frame_bytes;
 
 	keep_in_register(at);
 	keep_in_register(size);
@@ -116,7 +118,8 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 				   CODE_FIELD(__u32, scratch, layout->code_first_line));
 	record->self = record->self_type = 0;
 	if (wants_self(scratch, code, at)) {
-		record->self = UNTAGGED(peek(frame + layout->frame_locals));
+		record->self = UNTAGGED(with_local ? FRAME_FIELD(__u64, words, layout->frame_locals)
+						   : peek(frame + layout->frame_locals));
 		record->self_type = only_steps ? 0 : peek(record->self + OBJECT_TYPE);
 	}
 	return previous;
@@ -159,16 +162,18 @@ __noinline int send_stack(struct thread_state *thread, __u32 cause)
 __noinline __u32 fetch_outcome(struct thread_state *thread)
 {
 	const struct python_layout *layout = &settings.python;
-	__u64 frame = thread && layout->thread_list ? innermost_frame(thread) : 0;
+	__u64 frame = thread && layout->thread_list && settings.stop_iteration
+			      ? innermost_frame(thread)
+			      : 0;
 
 	if (!frame)
 		return FETCH_UNKNOWN;
 	for (int i = 0; i < EXIT_FRAMES && frame; i++) {
 		__u64 second_local = UNTAGGED(peek(frame + layout->frame_locals + 8));
 
-		if (peek(peek(second_local + TYPE_NAME)) == STOP_ITERATION)
+		if (second_local == settings.stop_iteration)
 			return FETCH_EXHAUSTED;
-		frame = peek(frame + layout->frame_previous);
+		frame = i + 1 < EXIT_FRAMES ? peek(frame + layout->frame_previous) : 0;
 	}
 	return FETCH_BATCH;
 }

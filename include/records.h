@@ -193,6 +193,7 @@ struct site_plan {
 struct probe_settings {
 	__u64 node_enter, node_links[2], allocate, device_memory; /* sites */
 	__u64 function_type;					  /* torch._C._FunctionBase */
+	__u64 stop_iteration;					  /* the class */
 	__u64 agent_dropped; /* where the trainer has that count */
 	__u64 collecting;    /* CPython's flag for its garbage collector */
 	struct tensor_layout tensors;

@@ -63,6 +63,7 @@ static void prepare_python(struct details *details, struct probes *probes)
 	details->has_python = true;
 	details->stacks.classes.process = probes->process;
 	settings->python = python->layout;
+	settings->stop_iteration = python->stop_iteration;
 	settings->with_stacks = content_needs_python(content);
 	if (sampler_open(&details->sampler, probes->process,
 			 programs_fd(probes->programs, PROGRAM_SAMPLES), settings->with_stacks))

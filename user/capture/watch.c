@@ -205,6 +205,7 @@ static void prepare_python(struct watch *watch)
 	watch->stacks.python = watch->sites.python;
 	settings->python = watch->sites.python.layout;
 	settings->python.module_call = 1; /* no frame's, so that no module is read */
+	settings->stop_iteration = watch->sites.python.stop_iteration;
 	settings->recording = true;
 }
 

@@ -153,6 +153,8 @@ int python_init(struct python *python, const struct process *process, const stru
 	if (python->minor - OLDEST_MINOR >= ARRAY_SIZE(VERSIONS))
 		return -ENOTSUP;
 	python->runtime_size = sites->landmarks.symbols[LANDMARK_PYTHON_RUNTIME].size;
+	python->stop_iteration =
+		python_peek(python, sites_landmark(sites, library, LANDMARK_STOP_ITERATION));
 	set_layout(python, runtime);
 	return fits_one_read(&python->layout) && reads_a_live_frame(python) ? 0 : -ENOTSUP;
 }

@@ -9,7 +9,7 @@ struct python {
 	struct python_layout layout;
 	uint64_t runtime, runtime_size; /* _PyRuntime. The only futexes in it are the GIL's. */
 	uint64_t interpreter;
-	uint64_t code_type;
+	uint64_t code_type, stop_iteration;
 	uint16_t code_lines, code_instructions;
 	uint16_t ascii_header;
 	uint32_t max_line_table; /* code with a longer one is unreadable; the owner may lower it */

@@ -63,6 +63,7 @@ static const char *const LANDMARKS[LANDMARK_COUNT] = {
 	[LANDMARK_PYTHON_3_10] = "PyObject_GetAIter",
 	[LANDMARK_PYTHON_3_9] = "PyFrame_GetBack",
 	[LANDMARK_CODE_TYPE] = "PyCode_Type",
+	[LANDMARK_STOP_ITERATION] = "PyExc_StopIteration",
 	[LANDMARK_GLIBC] = "gnu_get_libc_version",
 	[LANDMARK_SYSCALL] = "syscall",
 	[LANDMARK_DLOPEN] = "dlopen",

@@ -66,7 +66,7 @@ def serving(build: Path, pid: int) -> Iterator[Service]:
 
 
 def cost_of_a_hit(build: Path, node: Node) -> float:
-    """On the same probes, in a loop that does little else, in short turns with an unwatched twin."""
+    """In a loop that does little else, in short turns with an unwatched twin."""
 
     def turns() -> tuple[float, float]:
         pairs = [(node.ask("time 0"), node.ask("time 1")) for _ in range(TURNS)]

@@ -1,4 +1,4 @@
-# `make` builds build/profbpf and installs nothing. README.md lists the other targets.
+# `make` builds build/profbpf and installs nothing. docs/testing.md lists the other targets.
 
 BUILD ?= build
 PREFIX ?= /usr/local

@@ -27,9 +27,11 @@ FUZZ()
 	cleanup(recording_free) struct recording *recording = recording_of_one_step();
 	cleanup(steps_destroy) struct steps *steps = steps_create(
 		(struct step_choice){0}, (struct steps_listener){.boundary = ignore_boundary});
-	struct stack_reader stacks = {0};
+	struct process process = {.memory = -1};
+	cleanup(stack_reader_deinit) struct stack_reader stacks = {.python.process = &process,
+								   .classes.process = &process};
 
-	recorder_init_markers(recorder, steps, &stacks, &(struct process){.memory = -1});
+	recorder_init_markers(recorder, steps, &stacks, &process);
 	recorder->spool.fd = empty_file();
 	recorder->operators_since_ns = 0;
 	agent_stream_init(stream, recorder, 0);
@@ -46,6 +48,7 @@ FUZZ()
 	recording->from_agent = recording->has_sequences = true;
 	recording->operators = &stream->events.operators;
 	recording->classes = &stream->events.classes;
+	recording->stacks = &stacks.table;
 	render_to_nowhere(recording);
 	agent_stream_deinit(stream);
 	recorder_deinit(recorder);

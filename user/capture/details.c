@@ -51,6 +51,7 @@ static void prepare_python(struct details *details, struct probes *probes)
 	struct probe_settings *settings = programs_settings(probes->programs);
 	int error = details_find_python(probes, python);
 
+	details->stacks.classes.process = probes->process; /* an agent's ring may hold anything */
 	if (error && content_needs_python(content))
 		give_up(details, probes,
 			error == -ENOENT ? "stacks and modules: the process runs no CPython"
@@ -61,7 +62,6 @@ static void prepare_python(struct details *details, struct probes *probes)
 		return;
 	}
 	details->has_python = true;
-	details->stacks.classes.process = probes->process;
 	settings->python = python->layout;
 	settings->stop_iteration = python->stop_iteration;
 	settings->with_stacks = content_needs_python(content);

@@ -57,30 +57,55 @@ static bool is_readable(uint64_t page)
 	return was_read;
 }
 
-/* What lies at `address`, up to the end of its word; 0 once anything has failed. */
-static uint64_t peek(uint64_t address)
+static ALWAYS_INLINE bool has_page(uint64_t page)
 {
-	uint64_t page = address / SMALLEST_PAGE, *tried = &pages.readable[page % TRIED_PAGES];
+	uint64_t *tried = &pages.readable[page % TRIED_PAGES];
 
-	pages.has_failed = pages.has_failed || !page || (*tried != page && !is_readable(page));
-	if (pages.has_failed)
-		return 0;
+	if (!page || (*tried != page && !is_readable(page)))
+		return false;
 	*tried = page;
-	return *(const uint64_t *)(address & ~7UL) >> address % 8 * 8;
+	return true;
 }
 
+/* Whether so many bytes, a page at most, may be read. Nothing may be once anything has failed. */
+static ALWAYS_INLINE bool reaches(uint64_t address, size_t bytes)
+{
+	uint64_t first = address / SMALLEST_PAGE, last = (address + bytes - 1) / SMALLEST_PAGE;
+
+	pages.has_failed =
+		pages.has_failed || !has_page(first) || (last != first && !has_page(last));
+	return !pages.has_failed;
+}
+
+static ALWAYS_INLINE uint64_t load(uint64_t address, size_t bytes)
+{
+	uint64_t value = 0;
+
+	memcpy(&value, (const void *)address, bytes);
+	return value;
+}
+
+static uint64_t peek(uint64_t address)
+{
+	return reaches(address, 8) ? load(address, 8) : 0;
+}
+
+/* Of a frame that is within reach. */
 static struct python_frame read_frame(uint64_t frame, uint64_t module_call)
 {
 	const struct python_layout *layout = &session->python;
-	uint64_t code = UNTAGGED(peek(frame + layout->frame_code));
+	uint64_t code = UNTAGGED(load(frame + layout->frame_code, 8));
 	uint64_t self = code == module_call ? UNTAGGED(peek(frame + layout->frame_locals)) : 0;
 
+	if (!reaches(code + CODE_START, CODE_BYTES))
+		return (struct python_frame){0};
 	return (struct python_frame){
 		.code = code,
-		.position = (uint32_t)peek(frame + layout->frame_position) -
+		.position = (uint32_t)load(frame + layout->frame_position, 4) -
 			    (layout->frame_owner ? (uint32_t)code : 0),
-		.check = code_check(peek(code + layout->code_name), peek(code + layout->code_file),
-				    (uint32_t)peek(code + layout->code_first_line)),
+		.check = code_check(load(code + layout->code_name, 8),
+				    load(code + layout->code_file, 8),
+				    (uint32_t)load(code + layout->code_first_line, 4)),
 		.self = self,
 		.self_type = self ? peek(self + OBJECT_TYPE) : 0,
 	};
@@ -97,14 +122,14 @@ static struct agent_record read_frames(const struct writer *writer, uint64_t fra
 	size_t room = (writer_room(writer) - sizeof(record)) / sizeof(*frames), count = 0;
 
 	/* Every other frame may be a shim. */
-	for (int i = 0; i <= 2 * MAX_FRAMES && frame; i++) {
+	for (int i = 0; i <= 2 * MAX_FRAMES && frame && reaches(frame, layout->frame_bytes); i++) {
 		if (!layout->frame_owner ||
-		    (uint8_t)peek(frame + layout->frame_owner) < FIRST_SHIM_OWNER) {
+		    load(frame + layout->frame_owner, 1) < FIRST_SHIM_OWNER) {
 			if (count == room || count == MAX_FRAMES)
 				break;
 			frames[count++] = read_frame(frame, module_call);
 		}
-		frame = peek(frame + layout->frame_previous);
+		frame = load(frame + layout->frame_previous, 8);
 	}
 	record.size += count * sizeof(*frames);
 	record.flags = frame ? AGENT_STACK_CUT : 0;
@@ -140,7 +165,7 @@ bool stacks_write(struct writer *writer, enum stack_cause cause)
 
 	struct agent_record record = read_frames(writer, frame, module_call);
 
-	if (record.flags &&
+	if (record.flags && !pages.has_failed &&
 	    writer_room(writer) < sizeof(record) + MAX_FRAMES * sizeof(struct python_frame)) {
 		if (!writer_renew(writer))
 			return true;

@@ -13,6 +13,7 @@ void stack_reader_deinit(struct stack_reader *reader)
 		python_code_free(&known->code);
 	vec_free(&reader->codes);
 	map_free(&reader->code_index);
+	memset(reader->lines, 0, sizeof(reader->lines));
 	classes_free(&reader->classes);
 	stack_table_free(&reader->table);
 }
@@ -78,6 +79,17 @@ static const struct known_code *code_of(struct stack_reader *reader,
 	return vec_last(&reader->codes);
 }
 
+static int line_of(struct stack_reader *reader, const struct known_code *known, uint32_t position)
+{
+	uint32_t code = 1 + (uint32_t)(known - reader->codes.items);
+	struct known_line *kept = &reader->lines[((uint64_t)code << 32 | position) % KNOWN_LINES];
+
+	if (kept->code != code || kept->position != position)
+		*kept = (struct known_line){code, position,
+					    python_line(&reader->python, &known->code, position)};
+	return kept->line;
+}
+
 static uint32_t module_of(struct stack_reader *reader, const struct python_frame *frame)
 {
 	struct classes *classes =
@@ -102,7 +114,7 @@ static uint32_t add_call(struct stack_reader *reader, uint32_t caller,
 
 	if (known) {
 		call.function = known->function;
-		call.line = python_line(&reader->python, &known->code, frame->position);
+		call.line = line_of(reader, known, frame->position);
 		call.module = known->calls_module ? module_of(reader, frame) : 0;
 		reader->has_read_module |= call.module != 0;
 	} else {

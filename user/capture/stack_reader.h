@@ -12,6 +12,15 @@ struct known_code {
 	bool calls_module;
 };
 
+/* Finding a line means decoding the code's table up to there. */
+struct known_line {
+	uint32_t code; /* an index into `codes`, plus 1 */
+	uint32_t position;
+	int line;
+};
+
+#define KNOWN_LINES 1021
+
 /* What it takes to read a worker's stacks. */
 struct worker_memory {
 	struct python python;
@@ -31,6 +40,7 @@ struct stack_reader {
 
 	struct map code_index; /* by address and check: an index into `codes` */
 	VEC(struct known_code) codes;
+	struct known_line lines[KNOWN_LINES]; /* each in the one place that it hashes to */
 	struct classes classes;
 
 	/* The latest stack, outermost first. The next one mostly repeats it. */

@@ -197,7 +197,7 @@ TEST(any_labels_nest_and_keep_their_time)
 
 TEST(the_sorter_merges_more_than_it_holds)
 {
-	static const uint64_t COUNTS[] = {0, 1, 100, 101, 5000};
+	static const uint64_t COUNTS[] = {0, 1, 2, 63, 64, 87, 100, 101, 5000};
 
 	for (size_t i = 0; i < ARRAY_SIZE(COUNTS); i++) {
 		cleanup_fd int scratch = io_open_scratch();

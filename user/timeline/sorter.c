@@ -48,14 +48,42 @@ void sorter_skip(struct sorter *sorter, uint64_t count)
 	sorter->stored = count;
 }
 
-static int compare(const void *a, const void *b, void *sorter)
+/* Merges the sorted spans before `middle` with those from there on. It moves only what overlaps. */
+static void merge_halves(span_order *order, struct span *first, struct span *middle,
+			 const struct span *end, struct span *spare)
 {
-	return ((const struct sorter *)sorter)->order(a, b);
+	struct span *to = middle;
+
+	while (to > first && order(to - 1, middle) > 0)
+		to--;
+
+	const struct span *left = spare, *right = middle;
+	const struct span *left_end = mempcpy(spare, to, (size_t)(middle - to) * sizeof(*to));
+
+	while (left < left_end)
+		*to++ = right < end && order(right, left) < 0 ? *right++ : *left++;
+}
+
+/* Spans come nearly in order, which qsort() makes no use of. */
+static void sort_buffer(struct sorter *sorter)
+{
+	cleanup_free struct span *spare = xreallocarray(NULL, sorter->count + 1, sizeof(*spare));
+	struct span *spans = sorter->buffer;
+
+	for (size_t done = 1; done <= sorter->count; done++) {
+		for (size_t half = 1; done % (2 * half) == 0; half *= 2)
+			merge_halves(sorter->order, spans + done - 2 * half, spans + done - half,
+				     spans + done, spare);
+	}
+	/* That leaves a sorted stretch for each bit of the count, the shortest last. */
+	for (size_t middle = sorter->count & (sorter->count - 1); middle; middle &= middle - 1)
+		merge_halves(sorter->order, spans + (middle & (middle - 1)), spans + middle,
+			     spans + sorter->count, spare);
 }
 
 static void store_run(struct sorter *sorter)
 {
-	qsort_r(sorter->buffer, sorter->count, sizeof(struct span), compare, sorter);
+	sort_buffer(sorter);
 	if (!sorter->error)
 		sorter->error = io_write_at(sorter->scratch, sorter->buffer,
 					    sorter->count * sizeof(struct span),
@@ -112,7 +140,7 @@ static void begin_merge(struct sorter *sorter)
 {
 	sorter->merging = true;
 	if (!sorter->runs.count) { /* it all fits: one run that never left memory */
-		qsort_r(sorter->buffer, sorter->count, sizeof(struct span), compare, sorter);
+		sort_buffer(sorter);
 		if (sorter->count)
 			vec_push(&sorter->runs,
 				 (struct run){.share = sorter->buffer, .filled = sorter->count});

@@ -141,22 +141,27 @@ void text_write_utf8(FILE *out, const char *text, size_t length)
 	fwrite(text + unwritten, 1, length - unwritten, out);
 }
 
+static size_t count_digits(uint64_t number)
+{
+	size_t count = 1;
+
+	for (; number >= 10000; number /= 10000)
+		count += 4;
+	return count + (number >= 10) + (number >= 100) + (number >= 1000);
+}
+
+#define PAIRS_FROM(tens)                                                                           \
+	tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
+
 char *text_put_number(char *to, uint64_t number)
 {
-	char *end = to + 1;
+	static const char PAIRS[] = PAIRS_FROM("0") PAIRS_FROM("1") PAIRS_FROM("2") PAIRS_FROM("3")
+		PAIRS_FROM("4") PAIRS_FROM("5") PAIRS_FROM("6") PAIRS_FROM("7") PAIRS_FROM("8")
+			PAIRS_FROM("9");
+	char *end = to + count_digits(number), *at = end;
 
-	for (uint64_t power = 10; end < to + TEXT_NUMBER_BYTES && power <= number; power *= 10)
-		end++;
-
-	char *at = end;
-
-	for (; number >= 10;
-	     number /= 100) { /* two at a time, as each division waits for the last */
-		unsigned pair = (unsigned)(number % 100);
-
-		*--at = (char)('0' + pair % 10);
-		*--at = (char)('0' + pair / 10);
-	}
+	for (; number >= 10; number /= 100)
+		memcpy(at -= 2, &PAIRS[number % 100 * 2], 2);
 	if (at > to)
 		*to = (char)('0' + number);
 	return end;

@@ -122,22 +122,23 @@ static void write_memory(const struct chrome_events *events, const struct span *
 {
 	const struct span_memory *memory = &span->memory;
 	bool on_device = span->flags & SPAN_ON_DEVICE, is_freed = memory->bytes < 0;
-	FILE *out = events->out;
+	char part[CHROME_PART_BYTES], *end;
 
-	fputs("{\"ph\": \"i\", \"cat\": \"cpu_instant_event\", \"s\": \"t\", \"name\": "
-	      "\"[memory]\"",
-	      out);
+	fputs_unlocked("{\"ph\": \"i\", \"cat\": \"cpu_instant_event\", \"s\": \"t\", \"name\": "
+		       "\"[memory]\"",
+		       events->out);
 	chrome_write_place(events, chrome_thread(events, span->tid), span->begin_ns);
-	chrome_write_number(out, ", \"args\": {\"Total Reserved\": ", memory->reserved);
-	chrome_write_number(out, ", \"Total Allocated\": ", memory->total);
-	chrome_write_number(out, is_freed ? ", \"Bytes\": -" : ", \"Bytes\": ",
-			    is_freed ? -(uint64_t)memory->bytes : (uint64_t)memory->bytes);
-	chrome_write_number(out, ", \"Addr\": ", memory->address);
-	chrome_write_number(out, on_device ? ", \"Device Id\": " : ", \"Device Id\": -",
-			    on_device ? memory->device : 1);
-	chrome_write_number(out, ", \"Device Type\": ", on_device);
-	chrome_write_number(out, ", \"Ev Idx\": ", (uint32_t)(events->timeline->owners.count - 1));
-	fputs("}},\n", out);
+	end = chrome_put_number(part, ", \"args\": {\"Total Reserved\": ", memory->reserved);
+	end = chrome_put_number(end, ", \"Total Allocated\": ", memory->total);
+	end = is_freed ? chrome_put_number(end, ", \"Bytes\": -", -(uint64_t)memory->bytes)
+		       : chrome_put_number(end, ", \"Bytes\": ", (uint64_t)memory->bytes);
+	end = chrome_put_number(end, ", \"Addr\": ", memory->address);
+	end = on_device ? chrome_put_number(end, ", \"Device Id\": ", memory->device)
+			: stpcpy(end, ", \"Device Id\": -1");
+	end = chrome_put_number(end, ", \"Device Type\": ", on_device);
+	end = chrome_put_number(end,
+				", \"Ev Idx\": ", (uint32_t)(events->timeline->owners.count - 1));
+	chrome_write_part(events->out, part, stpcpy(end, "}},\n"));
 }
 
 static void write_span(struct chrome *chrome, const struct span *span, struct work work)
@@ -146,16 +147,17 @@ static void write_span(struct chrome *chrome, const struct span *span, struct wo
 	const struct timeline *timeline = events->timeline;
 	struct track thread = chrome_thread(events, span->tid);
 	uint32_t id = timeline->owners.count;
+	char part[CHROME_PART_BYTES], *end;
 
 	chrome_begin_span(events, category(span, names_get(&timeline->names, span->name)),
 			  span->name, thread, span->begin_ns, span->end_ns);
-	chrome_write_number(events->out,
-			    "\"External id\": ", span->kind == SPAN_CUDA ? span->cuda.owner : id);
+	end = chrome_put_number(
+		part, "\"External id\": ", span->kind == SPAN_CUDA ? span->cuda.owner : id);
 	if (span->kind != SPAN_CUDA)
-		chrome_write_number(events->out,
-				    ", \"Record function id\": 0, \"Ev Idx\": ", id - 1);
+		end = chrome_put_number(end, ", \"Record function id\": 0, \"Ev Idx\": ", id - 1);
+	chrome_write_part(events->out, part, end);
 	chrome_args_write(&chrome->args, events->out, span, work);
-	fputs("}},\n", events->out);
+	fputs_unlocked("}},\n", events->out);
 	if ((span->kind == SPAN_OPERATOR || span->kind == SPAN_NODE) &&
 	    !(span->flags & SPAN_CONTINUED) &&
 	    nodes_flow_is_whole(&timeline->nodes, span->call.flow))

@@ -43,16 +43,19 @@ static void write_stack(FILE *out, const struct timeline *timeline, const struct
 static void write_kept(struct chrome_args *args, FILE *out, const struct span *span, uint64_t key,
 		       void (*write)(FILE *, const struct timeline *, const struct span *))
 {
-	if (!map_find(&args->text_index, key)) {
+	const uint64_t *known = map_find(&args->text_index, key);
+	size_t index = known ? *known : args->texts.count % MAX_KEPT_TEXTS;
+
+	if (!known) {
 		struct text_buffer buffer;
 
-		if (args->texts.count == MAX_KEPT_TEXTS)
+		if (!index)
 			chrome_args_deinit(args);
 		write(text_buffer_open(&buffer), args->timeline, span);
-		*map_at(&args->text_index, key) = args->texts.count;
+		*map_at(&args->text_index, key) = index;
 		vec_push(&args->texts, text_buffer_close(&buffer));
 	}
-	fputs(args->texts.items[*map_at(&args->text_index, key)], out);
+	fputs_unlocked(args->texts.items[index], out);
 }
 
 static void write_call(struct chrome_args *args, FILE *out, const struct span *span,

@@ -26,9 +26,6 @@ static uint64_t timestamp_ns(const struct chrome_events *events, uint64_t time_n
 	       (events->timeline->recording->from_agent ? 0 : since_base_ns % NS_PER_US);
 }
 
-/* There are millions of events, so their common parts are put together without printf. */
-#define PART_BYTES 256
-
 static char *put_signed(char *to, int64_t number)
 {
 	*to = '-';
@@ -62,11 +59,6 @@ static char *put_duration(char *to, const struct chrome_events *events, uint64_t
 			timestamp_ns(events, end_ns) - timestamp_ns(events, begin_ns));
 }
 
-static void write_part(FILE *out, const char *part, const char *end)
-{
-	fwrite_unlocked(part, 1, (size_t)(end - part), out);
-}
-
 void chrome_events_init(struct chrome_events *events, FILE *out, const struct timeline *timeline)
 {
 	*events = (struct chrome_events){.out = out, .timeline = timeline};
@@ -80,46 +72,42 @@ void chrome_write_text(FILE *out, const char *before, const char *text)
 	text_write_json(out, text, strlen(text));
 }
 
-void chrome_write_number(FILE *out, const char *before, uint64_t number)
-{
-	char part[PART_BYTES];
-
-	write_part(out, part, text_put_number(stpcpy(part, before), number));
-}
-
 void chrome_write_place(const struct chrome_events *events, struct track track, uint64_t time_ns)
 {
-	char part[PART_BYTES];
+	char part[CHROME_PART_BYTES];
 
-	write_part(events->out, part, put_place(part, events, track, time_ns));
+	chrome_write_part(events->out, part, put_place(part, events, track, time_ns));
 }
 
 void chrome_write_duration(const struct chrome_events *events, uint64_t begin_ns, uint64_t end_ns)
 {
-	char part[PART_BYTES];
+	char part[CHROME_PART_BYTES];
 
-	write_part(events->out, part, put_duration(part, events, begin_ns, end_ns));
+	chrome_write_part(events->out, part, put_duration(part, events, begin_ns, end_ns));
 }
 
 void chrome_begin_span(const struct chrome_events *events, const char *category, uint32_t name,
 		       struct track track, uint64_t begin_ns, uint64_t end_ns)
 {
 	const struct name *text = names_get(&events->timeline->names, name);
-	char part[PART_BYTES], *end = stpcpy(part, "{\"ph\": \"X\", \"cat\": \"");
+	char part[CHROME_PART_BYTES], *end = stpcpy(part, "{\"ph\": \"X\", \"cat\": \"");
 
-	write_part(events->out, part, stpcpy(stpcpy(end, category), "\", \"name\": "));
+	chrome_write_part(events->out, part, stpcpy(stpcpy(end, category), "\", \"name\": "));
 	text_write_json(events->out, text->text, text->length);
 	end = put_duration(put_place(part, events, track, begin_ns), events, begin_ns, end_ns);
-	write_part(events->out, part, stpcpy(end, ", \"args\": {"));
+	chrome_write_part(events->out, part, stpcpy(end, ", \"args\": {"));
 }
 
 void chrome_write_flow(const struct chrome_events *events, const char *name, uint32_t id,
 		       bool is_end, struct track track, uint64_t time_ns)
 {
-	fprintf(events->out, "{\"ph\": %s, \"cat\": \"%s\", \"name\": \"%s\", \"id\": %" PRIu32,
-		is_end ? "\"f\", \"bp\": \"e\"" : "\"s\"", name, name, id);
-	chrome_write_place(events, track, time_ns);
-	fputs("},\n", events->out);
+	char part[CHROME_PART_BYTES], *end = stpcpy(part, "{\"ph\": ");
+
+	end = stpcpy(end, is_end ? "\"f\", \"bp\": \"e\"" : "\"s\"");
+	end = stpcpy(stpcpy(end, ", \"cat\": \""), name);
+	end = stpcpy(stpcpy(end, "\", \"name\": \""), name);
+	end = put_place(chrome_put_number(end, "\", \"id\": ", id), events, track, time_ns);
+	chrome_write_part(events->out, part, stpcpy(end, "},\n"));
 }
 
 /* Its one argument is the text, or else the number. */

@@ -170,7 +170,7 @@ static void on_label_release(__u64 sp, __u64 argument)
 		emit(SITE_LABEL_RELEASE, sp, object, 0);
 }
 
-/* The inputs are an optional vector of tensors: its beginning, its end, its capacity, a flag. */
+/* The inputs are an optional vector of tensors: its beginning, its end and its capacity. */
 __noinline int send_collective(struct scratch *scratch)
 {
 	const struct argument_plan tensor = {ARGUMENT_TENSOR, 0, 8, 0, NO_FLAG, 0};
@@ -178,8 +178,10 @@ __noinline int send_collective(struct scratch *scratch)
 	if (!scratch)
 		return 0;
 
-	__u64 *title = &scratch->arguments[settings.gloo_title_word & 0xf], inputs = title[1];
-	__u64 first = peek(inputs), end = (__u8)peek(inputs + 24) ? peek(inputs + 8) : first;
+	__u64 *title = &scratch->arguments[settings.gloo_arguments & GLOO_TITLE_WORD];
+	bool flag_first = settings.gloo_arguments & GLOO_FLAG_FIRST;
+	__u64 inputs = title[1] + (flag_first ? 8 : 0), flag = title[1] + (flag_first ? 0 : 24);
+	__u64 first = peek(inputs), end = (__u8)peek(flag) ? peek(inputs + 8) : first;
 
 	scratch->call.hit.sp = scratch->arguments[0];
 	scratch->call.words[0] = 0;

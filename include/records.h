@@ -189,6 +189,10 @@ struct site_plan {
 	struct float_plan floats;
 };
 
+/* Which of a gloo work's constructor's arguments is the title. The optional inputs are next. */
+#define GLOO_TITLE_WORD 0xf
+#define GLOO_FLAG_FIRST 0x10 /* as in c10::optional, which torch had until 2.1 */
+
 /* What the loader tells the programs while they run. */
 struct probe_settings {
 	__u64 node_enter, node_links[2], allocate, device_memory; /* sites */
@@ -198,10 +202,10 @@ struct probe_settings {
 	__u64 collecting;    /* CPython's flag for its garbage collector */
 	struct tensor_layout tensors;
 	struct python_layout python;
-	__u32 with_stacks;     /* of operators, beside those of fetches */
-	__u32 gloo_title_word; /* among its constructor's arguments; the inputs are next */
-	__u32 recording;       /* the operator probes are all in place */
-	__u32 generation;      /* how often they have been */
+	__u32 with_stacks; /* of operators, beside those of fetches */
+	__u32 gloo_arguments;
+	__u32 recording;  /* the operator probes are all in place */
+	__u32 generation; /* how often they have been */
 	__u32 has_relocations;
 };
 

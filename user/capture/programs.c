@@ -261,7 +261,7 @@ int programs_add_site(struct programs *programs, const struct site *site, uint64
 		return add_cuda_site(programs, site, address);
 	default:
 		if (site->role == SITE_GLOO_BEGIN)
-			settings->gloo_title_word = site->name;
+			settings->gloo_arguments = site->name;
 		if (programs->marker_count == MAX_MARKER_SITES)
 			return -E2BIG;
 		programs->skeleton->bss->marker_sites[programs->marker_count++] =

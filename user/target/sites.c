@@ -69,6 +69,7 @@ static const char *const LANDMARKS[LANDMARK_COUNT] = {
 	[LANDMARK_DLOPEN] = "dlopen",
 	[LANDMARK_GLOO_VTABLE] = "_ZTVN4c10d16ProcessGroupGlooE",
 	[LANDMARK_GLOO_SEQUENCE] = "_ZN4c10d16ProcessGroupGloo25getSequenceNumberForGroupEv",
+	[LANDMARK_GLOO_TAG] = "_ZN4c10d16ProcessGroupGloo7nextTagEv",
 };
 
 /* The dispatcher hides these from every profiler (c10's ObservedOperators). */
@@ -90,7 +91,7 @@ static void add_site(struct sites *sites, const struct elf_file *elf,
 
 /* The title and the inputs come last. Releases have added a context, a type, a number and a
  * timeout. */
-static uint32_t gloo_title_word(const struct elf_file *elf, const char *symbol)
+static uint32_t gloo_arguments(const struct elf_file *elf, const char *symbol)
 {
 	uint32_t word = 2 + !!strstr(symbol, "4gloo7Context") + !!strstr(symbol, "6OpTypeE") +
 			!!strstr(symbol, "6OpTypeEm") + !!strstr(symbol, "6chrono");
@@ -98,7 +99,8 @@ static uint32_t gloo_title_word(const struct elf_file *elf, const char *symbol)
 
 	if (!strstr(symbol, "PKcRK") || word + 1 == registers)
 		return 0;
-	return word < registers ? word : REGISTER_WORDS + word - registers;
+	return (word < registers ? word : REGISTER_WORDS + word - registers) |
+	       (strstr(symbol, "3c108optional") ? GLOO_FLAG_FIRST : 0);
 }
 
 static void add_marker(struct sites *sites, const struct elf_file *elf,
@@ -120,7 +122,7 @@ static void add_marker(struct sites *sites, const struct elf_file *elf,
 
 	uint32_t name = is_node ? names_add(&sites->operators, NODE_NAME, strlen(NODE_NAME)) : 0;
 
-	if (marker->entry == SITE_GLOO_BEGIN && !(name = gloo_title_word(elf, symbol->name)))
+	if (marker->entry == SITE_GLOO_BEGIN && !(name = gloo_arguments(elf, symbol->name)))
 		return;
 	add_site(sites, elf, &entry, marker->entry, name);
 	for (int i = 0; i < count; i++) {

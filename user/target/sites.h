@@ -13,7 +13,7 @@
 struct site {
 	uint64_t offset;     /* in the file */
 	uint32_t stack_used; /* the stack pointer plus this is its value at the function's entry */
-	uint32_t name; /* an index into `operators`, for cuda_function_at(), or gloo_title_word */
+	uint32_t name; /* an index into `operators`, for cuda_function_at(), or gloo_arguments */
 	uint16_t role; /* enum site_role */
 	uint16_t emulated;
 	int32_t guard_distance;	  /* to its function's guard (guards.h); 0 if there is none */
@@ -37,6 +37,7 @@ enum landmark {
 	LANDMARK_DLOPEN,
 	LANDMARK_GLOO_VTABLE,
 	LANDMARK_GLOO_SEQUENCE, /* the function that gives it */
+	LANDMARK_GLOO_TAG,	/* likewise, for the count that torch 2.1 keeps */
 	LANDMARK_COUNT,
 };
 

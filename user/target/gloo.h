@@ -9,6 +9,7 @@
 struct gloo_layout {
 	uint64_t vtable;
 	uint32_t count_offset; /* 0 if it is not known */
+	uint32_t count_bytes;
 };
 
 struct gloo_layout gloo_find_layout(const struct process *process, const struct library *torch,

@@ -22,8 +22,10 @@ def workers_of(pid):
     """A fork server's are its grandchildren, and multiprocessing has helpers that are none."""
     offspring = children(pid).union(*map(children, children(pid)))
     return {
-        one for one in offspring if Path(f"/proc/{one}/comm").read_text() == "pt_data_worker\n"
-    } or children(pid)
+        one
+        for one in offspring
+        if not children(one) and "resource_tracker" not in Path(f"/proc/{one}/cmdline").read_text()
+    }
 
 
 @pytest.mark.matrix

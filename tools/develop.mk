@@ -48,6 +48,7 @@ $(BUILD)/tests/fixtures/flow_%.so: tests/fixtures/flow_%.s
 
 # They are loaded into trainers, so they take no sanitizer. Like NVIDIA's, they make no tail calls.
 # Their names differ from those of the libraries that a CUDA wheel has loaded already.
+# Like the agent, they name no version of glibc.
 STANDIN := $(BUILD)/tests/standin
 STANDINS := $(addprefix $(STANDIN)/,libcuda.so.standin libcudart-standin.so libnccl-standin.so libkernels.so \
 	libcupti-standin.so libcupti.so.11.standin nvml/libnvidia-ml.so.1)
@@ -62,8 +63,8 @@ $(filter $(STANDIN)/libcupti%,$(STANDINS)): $(wildcard tests/standin/cupti*.c) $
 $(STANDINS): $(wildcard tests/standin/*.h)
 	@echo "  LINK  $@"
 	@mkdir -p $(@D)
-	@$(CC) $(USER_FLAGS) -O2 -fPIC -fno-optimize-sibling-calls -shared -pthread \
-		-Wl,-soname,$(@F),-rpath,'$$ORIGIN' -o $@ $(filter %.c,$^) $(filter-out %.c %.h,$^)
+	@$(CC) $(USER_FLAGS) -O2 -fPIC -fno-optimize-sibling-calls -shared -nostdlib \
+		-Wl,-soname,$(@F),-rpath,'$$ORIGIN' -o $@ $(filter %.c,$^) $(filter-out %.c %.h,$^) -lgcc
 
 TORCH_STANDIN := $(STANDIN)/torch/libtorch_cpu.so
 

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cupti_records.h"
@@ -48,8 +49,8 @@ static void call_ends(const struct call *call)
 {
 	call_back(call, 0);
 	if (kinds >> (call->domain == RUNTIME_DOMAIN ? RUNTIME : DRIVER) & 1)
-		records_add_call(call,
-				 thread_id_type ? (uint32_t)gettid() : (uint32_t)pthread_self());
+		records_add_call(call, thread_id_type ? (uint32_t)syscall(SYS_gettid)
+						      : (uint32_t)pthread_self());
 	call_back(call, 1);
 }
 

@@ -46,7 +46,7 @@ __noinline int put_tensor(struct scratch *scratch, __u64 impl)
 		return 0;
 	if (impl == scratch->undefined_tensor ||
 	    !scratch_read(scratch, &shape, sizeof(shape), impl + settings.tensors.sizes_offset) ||
-	    !tensor_has_own_sizes(&shape))
+	    !tensor_has_own_sizes(&settings.tensors, &shape))
 		return put_bare(scratch, INPUT_NONE, 0, 0);
 
 	__u64 rank = shape.rank;

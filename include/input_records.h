@@ -59,13 +59,14 @@ struct float_plan {
 };
 
 struct tensor_layout {
-	__u64 undefined;	/* the TensorImpl that stands for no tensor; 0: record no inputs */
-	__u16 sizes_offset;	/* of struct tensor_shape in a TensorImpl */
-	__u16 device_type_byte; /* within its `device` */
+	__u64 undefined;       /* the TensorImpl that stands for no tensor; 0: record no inputs */
+	__u16 sizes_offset;    /* of struct tensor_shape in a TensorImpl */
+	__u8 device_type_byte; /* within its `device` */
+	__u8 absent_policy;    /* the bits that came only with a later torch */
 	__u32 complex_tag; /* of a c10::Scalar. Doubles are 0, integers below it, bool just above */
 };
 
-/* The last members of a TensorImpl, which have kept this order since torch 2.0. */
+/* The last members of a TensorImpl, which have kept this order since torch 1.10. */
 struct tensor_shape {
 	__u64 rank;
 	__u64 sizes[5]; /* above rank 5, the first points to the sizes and then the strides */
@@ -83,6 +84,7 @@ struct tensor_shape {
 #define POLICY_CUSTOM_STRIDES 0x04
 #define POLICY_CUSTOM_SIZES 0x08
 #define POLICY_SYMBOLIC 0x10
+#define POLICY_BITS (POLICY_CUSTOM_STRIDES | POLICY_CUSTOM_SIZES | POLICY_SYMBOLIC)
 
 #define DEVICE_META 14 /* a c10::DeviceType */
 
@@ -114,19 +116,20 @@ struct input_header {
 };
 
 /* Nested and symbolic tensors keep their sizes elsewhere, and what lies here is not theirs. */
-static inline int tensor_has_own_sizes(const struct tensor_shape *shape)
+static inline int tensor_has_own_sizes(const struct tensor_layout *layout,
+				       const struct tensor_shape *shape)
 {
-	return !(shape->policy & (POLICY_CUSTOM_SIZES | POLICY_SYMBOLIC));
+	return !(shape->policy & ~layout->absent_policy & (POLICY_CUSTOM_SIZES | POLICY_SYMBOLIC));
 }
 
 static inline __attribute__((always_inline)) struct input_header
 tensor_header(const struct tensor_layout *layout, const struct tensor_shape *shape, __u64 rank)
 {
 	__u8 device = layout->device_type_byte ? shape->device[1] : shape->device[0];
+	__u8 lacks_strides = (shape->policy | layout->absent_policy) & POLICY_CUSTOM_STRIDES;
 
 	return (struct input_header){
-		.type = shape->policy & POLICY_CUSTOM_STRIDES ? INPUT_TENSOR_WITHOUT_STRIDES
-							      : INPUT_TENSOR,
+		.type = lacks_strides ? INPUT_TENSOR_WITHOUT_STRIDES : INPUT_TENSOR,
 		.detail = shape->dtype | (device == DEVICE_META ? DTYPE_IS_META : 0),
 		.count = (__u16)rank,
 		.words = (__u16)(1 + 2 * rank),

@@ -12,6 +12,9 @@ pytestmark = pytest.mark.old
 # Before torch 2.0 a label makes a tensor, and the reference has one label more.
 OF_THE_STEPS_LABEL = Counter({"aten::zeros": 1, "aten::empty": 2, "aten::zero_": 1})
 
+# Bits that an old torch's tensors do not have yet hold whatever the heap did.
+DIRTY_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.perturb=1:glibc.malloc.tcache_count=0"}
+
 
 @pytest.fixture(scope="module")
 def version(python):
@@ -44,7 +47,7 @@ def test_the_operators_are_torchs(trainer, capture, tmp_path, model):
 
 @pytest.mark.parametrize("inject", ["never", "always"])
 def test_each_option_works_or_is_said_to_be_missing(trainer, capture, version, inject):
-    gated, twin = (trainer("plain", "--gated") for _ in "12")
+    gated, twin = (trainer("plain", "--gated", env=DIRTY_HEAP) for _ in "12")
     trace = capture(gated, "--all", "--inject", inject).trace()
     print(version, trace.info["not_measured"][2:], trace.info["warnings"])
 
@@ -56,6 +59,9 @@ def test_each_option_works_or_is_said_to_be_missing(trainer, capture, version, i
     assert trace.named("Optimizer.step#SGD.step") or lacks(trace, "labels")
     shapes = trace.named("aten::sgn")[0].args.get("Input Dims")
     assert shapes == (None if lacks(trace, "shapes") else [[2, 4]])
+    if shapes:
+        strides = trace.named("aten::sgn")[0].args["Input Strides"]
+        assert strides == ([[]] if version < (1, 12) else [[4, 1]])
     assert trace.named("autograd::engine::evaluate_function: MeanBackward0")
     if inject == "always" and trace.info["operator_source"] == "probe":
         assert "agent" in str(trace.info["warnings"])

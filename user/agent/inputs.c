@@ -41,7 +41,7 @@ static void put_tensor(struct encoder *encoder, const char *impl)
 	const struct tensor_shape *shape = (const void *)(impl + layout->sizes_offset);
 	uint64_t rank = (uintptr_t)impl == layout->undefined ? UINT64_MAX : shape->rank;
 
-	if (rank > MAX_RANK || !tensor_has_own_sizes(shape)) {
+	if (rank > MAX_RANK || !tensor_has_own_sizes(layout, shape)) {
 		put_none(encoder);
 		return;
 	}

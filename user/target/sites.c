@@ -55,6 +55,9 @@ static const struct marker {
 static const char *const LANDMARKS[LANDMARK_COUNT] = {
 	[LANDMARK_UNDEFINED_TENSOR] = "_ZN3c1019UndefinedTensorImpl10_singletonE",
 	[LANDMARK_UNSIGNED_TENSORS] = "_ZNK2at10TensorBase8data_ptrImEEPT_v",
+	[LANDMARK_CONTIGUITY_POLICY] =
+		"_ZNK3c1010TensorImpl36is_contiguous_nondefault_policy_implENS_12MemoryFormatE",
+	[LANDMARK_SYMBOLIC_SIZES] = "_ZNK3c1010TensorImpl16sym_numel_customEv",
 	[LANDMARK_STD_OPTIONAL] =
 		"_ZN2at4_ops3sum4callERKNS_6TensorESt8optionalIN3c1010ScalarTypeEE",
 	[LANDMARK_FUNCTION_TYPE] = "THPFunctionType",

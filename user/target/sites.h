@@ -23,7 +23,9 @@ struct site {
 
 enum landmark {
 	LANDMARK_UNDEFINED_TENSOR,
-	LANDMARK_UNSIGNED_TENSORS, /* came with c10::Scalar's tag for unsigned integers */
+	LANDMARK_UNSIGNED_TENSORS,  /* came with c10::Scalar's tag for unsigned integers */
+	LANDMARK_CONTIGUITY_POLICY, /* until torch 1.11 */
+	LANDMARK_SYMBOLIC_SIZES,    /* from 1.13 */
 	LANDMARK_STD_OPTIONAL,
 	LANDMARK_FUNCTION_TYPE,
 	LANDMARK_PYTHON_RUNTIME,

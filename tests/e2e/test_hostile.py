@@ -96,7 +96,12 @@ def test_broken_frames(beside, trainer, profbpf, frames):
 def test_a_trainer_that_is_costly_to_read_loses_only_its_own_records(beside, trainer):
     costly = trainer("costly_to_read", "--pause=0")
     service = beside(costly)
-    service.until(lambda now: now.value("lost_events_total", pid=costly.pid))
+
+    def lost(metrics):
+        return metrics.value("lost_events_total", pid=costly.pid) or 0
+
+    first = lost(service.until(lost))
+    service.until(lambda now: lost(now) > first + 1000)  # it goes on, and is no burst at the start
 
 
 def test_a_trainer_that_keeps_writing_over_the_agents_memory(beside, trainer):

@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import os
-import random
 import sys
 import threading
 import time
@@ -72,15 +71,22 @@ def broken_frames():
 
 
 def costly_to_read():
-    """Each fetch has a new, deep stack, of functions whose line tables are long and say nothing."""
+    """Fetches from deep stacks, of a function whose line table is long and says nothing.
 
-    def descend(depth):
-        return random.choice(kinds)(depth - 1) if depth else next(source)
-
+    They hold more lines than the service remembers, and fewer calls than make it stop reading.
+    """
+    depth, lines = 150, 3000
+    source, job = batches(), Job()
+    text = ["def descend(line):"]
+    for first in range(0, lines, depth):
+        last = first + depth - 1
+        text += [f" if line <= {last}:"]
+        text += [f"  if line == {n}: return descend({n + 1})" for n in range(first, last)]
+        text += ["  return next(source)"]
+    names = {"source": source}
+    exec("\n".join(text), names)
+    descend = names["descend"]
     table = {"co_linetable" if sys.version_info >= (3, 10) else "co_lnotab": bytes(200_000)}
-    kinds, source, job = [], batches(), Job()
-    for number in range(4):
-        code = descend.__code__.replace(co_firstlineno=number + 1, **table)
-        kinds.append(type(descend)(code, globals(), closure=descend.__closure__))
-    for _ in itertools.count():
-        yield job.train(descend(150))
+    descend.__code__ = descend.__code__.replace(**table)
+    for first in itertools.cycle(range(0, lines, depth)):
+        yield job.train(descend(first))

@@ -50,6 +50,7 @@ def test_a_custom_operator(trainer, record, tmp_path):
         assert not any("Continued" in span.args for span in scale.walk())
 
 
+@pytest.mark.long
 def test_a_compiled_model_is_seen_and_not_compiled_again(trainer, record, tmp_path):
     gated = trainer("compiled", "--gated")
     graphs = gated.step()

@@ -131,6 +131,7 @@ def test_workers_that_fork_and_exit_through_many_windows(trainer, profbpf):
     running.finish()
 
 
+@pytest.mark.long
 def test_a_full_pool_drops_by_count_and_never_blocks(mid_window):
     gated, session = mid_window("flood", "--before", 0, active=5, released=True)
     done = threading.Event()

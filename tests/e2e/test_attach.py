@@ -21,6 +21,7 @@ def test_several_processes_get_a_trace_each(trainer, profbpf):
 
 
 @pytest.mark.parametrize("method", ["auto", "tracefs"])
+@pytest.mark.long
 def test_a_library_that_was_replaced_since_it_was_loaded(
     trainer, record, ask_torch, tmp_path, method
 ):

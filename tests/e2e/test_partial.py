@@ -66,6 +66,7 @@ def test_an_interrupt_before_the_window_writes_nothing_and_fails(trainer, profbp
     assert list(session.directory.iterdir()) == []
 
 
+@pytest.mark.long
 def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
     gated = trainer("flood", "--gated", "--before", 0)
     gated.step()

@@ -46,6 +46,7 @@ def disassemble(objdump, library, addresses):
     return found
 
 
+@pytest.mark.long
 def test_sites_lie_on_instructions_that_the_kernel_emulates(library, sites):
     with open(library, "rb") as file:
         architecture, emulated = ARCHITECTURES[file.read(19)[18]]

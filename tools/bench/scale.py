@@ -9,6 +9,9 @@ from typing import NamedTuple
 from bench import Bench, window
 
 SPAN = b'"ph": "X"'
+# A virtual machine may hand freed memory back to its host within seconds. Until then, a file fills
+# it several times as fast, which would favour the window that follows a large trace's removal.
+RECLAIM_SECONDS = 10
 
 
 class Scale(NamedTuple):
@@ -40,6 +43,7 @@ def measure_scale(bench: Bench, *options: str) -> Scale:
 
     def capture(steps: int) -> tuple[int, dict[str, float]]:
         bench.trace.unlink(missing_ok=True)
+        time.sleep(RECLAIM_SECONDS)
         run = bench.profbpf(
             *window(steps), *options, observe=lambda pid: peaks.append(resident_until_exit(pid))
         )

@@ -107,3 +107,22 @@ def test_other_spawned_children_are_left_alone_and_told_of(trainer, record):
     session = record(trainer("managed", "--gated"))
     assert "children that multiprocessing spawned" in str(session.trace().info["not_measured"])
     assert session.err.text.count("is a DataLoader's worker") == 1
+
+
+@pytest.mark.parametrize(
+    ("loop", "gap"),
+    [
+        ("managed", "children that multiprocessing spawned"),
+        ("decoding_anew", "too late to be examined|too short-lived to probe"),
+    ],
+)
+def test_gaps_are_told_of_when_a_whole_window_is_read_at_once(trainer, profbpf, loop, gap):
+    gated = trainer(loop, "--gated", "--before=8")
+    session = profbpf("-v", "--pid", gated.pid, "--wait=0", "--warmup=1", "--active=5").attached()
+    gated.step()
+    session.err.find("step 0 began")
+    session.probes_are("window", "placed")
+    session.suspend()
+    session.drive(gated, range(6))
+    session.resume()
+    assert re.search(gap, str(session.trace().info["not_measured"]))

@@ -46,7 +46,8 @@ static void list_offspring(struct worker_finder *finder, uint64_t now_ns)
 
 	process_list_children(finder->probes->process, &pids);
 	for (size_t i = 0, children = pids.count; i < min_u64(pids.count, MAX_JUDGED); i++) {
-		struct found_worker child = {.torch.fd = -1, .found_ns = now_ns};
+		struct found_worker child = {
+			.torch.fd = -1, .unborn_ns = finder->looked_ns, .found_ns = now_ns};
 		uint64_t pid = (uint64_t)pids.items[i];
 
 		*map_at(&judged, pid) = true;
@@ -168,9 +169,9 @@ struct found_worker *worker_finder_next(struct worker_finder *finder, uint64_t n
 {
 	uint32_t offspring = programs_counters(finder->probes->programs).offspring;
 
-	if (!finder->has_looked || offspring != finder->offspring)
+	if (!finder->looked_ns || offspring != finder->offspring)
 		list_offspring(finder, now_ns);
-	finder->has_looked = true;
+	finder->looked_ns = now_ns;
 	finder->offspring = offspring;
 	for (size_t i = finder->candidates.count; i-- > 0;) {
 		struct found_worker *child = finder->candidates.items[i];
@@ -180,14 +181,39 @@ struct found_worker *worker_finder_next(struct worker_finder *finder, uint64_t n
 			child->next_look_ns = now_ns;
 			verdict = examine(finder, child, now_ns);
 		}
-		if (verdict == NOT_YET) {
-			finder->stranger_ns = child->is_stranger ? now_ns : finder->stranger_ns;
+		if (verdict == NOT_YET)
 			continue;
-		}
+		if (child->is_stranger)
+			finder->stranger_ns = now_ns;
 		vec_remove(&finder->candidates, i);
 		if (verdict == A_WORKER)
 			return child;
 		found_worker_free(child);
 	}
 	return NULL;
+}
+
+/* A whole window may pass between two looks, so what was open at the last one still is. */
+void worker_finder_describe(const struct worker_finder *finder, struct recording *recording)
+{
+	uint64_t begin_ns = recording->begin.time_ns, end_ns = recording->end.time_ns;
+	bool had_stranger = finder->stranger_ns >= begin_ns;
+	bool had_newcomer =
+		finder->looked_ns && finder->looked_ns < end_ns &&
+		programs_counters(finder->probes->programs).offspring != finder->offspring;
+
+	vec_for_each (child, &finder->candidates) {
+		if ((*child)->unborn_ns >= end_ns)
+			continue;
+		if ((*child)->is_stranger)
+			had_stranger = true;
+		else if ((*child)->found_ns >= begin_ns)
+			had_newcomer = true;
+	}
+	messages_add_if(&recording->not_measured, had_stranger,
+			"children that multiprocessing spawned, while they were still starting, or "
+			"if they are no DataLoader workers or have other libraries; give one to "
+			"--pid with --duration");
+	messages_add_if(&recording->not_measured, had_newcomer,
+			"any DataLoader workers among children that began too late to be examined");
 }

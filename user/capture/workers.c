@@ -271,7 +271,7 @@ void workers_describe(const struct workers *workers, struct recording *recording
 		const struct worker *worker = *item;
 
 		if (worker->ended_ns <= recording->begin.time_ns ||
-		    worker->found->found_ns >= recording->end.time_ns)
+		    worker->found->unborn_ns >= recording->end.time_ns)
 			continue;
 		count++;
 		if (worker->since_ns >= recording->end.time_ns ||
@@ -298,11 +298,7 @@ void workers_describe(const struct workers *workers, struct recording *recording
 			 xasprintf("the first operators of %zu of %zu DataLoader workers, which "
 				   "were probed only after the window had begun",
 				   late, count));
-	messages_add_if(&recording->not_measured,
-			workers->finder.stranger_ns >= recording->begin.time_ns,
-			"children that multiprocessing spawned, while they were still starting, or "
-			"if they are no DataLoader workers or have other libraries; give one to "
-			"--pid with --duration");
+	worker_finder_describe(&workers->finder, recording);
 	messages_add_if(&recording->warnings, workers->has_failed,
 			"a DataLoader worker could not be probed");
 }

@@ -13,6 +13,7 @@ from pathlib import Path
 from traces import Trace
 
 TRAINERS = Path(__file__).parent / "trainers"
+HOST_LIBRARIES = ("torch_cpu", "stdc++")
 DEADLINE = 120
 PUMP_PAUSE = 0.005  # between steps, which leaves the CPUs to profbpf
 SOMEONE = {"SUDO_UID": "65534", "SUDO_GID": "65534"}
@@ -202,12 +203,12 @@ def wait_until(condition):
         os.sched_yield()
 
 
-def patched_bytes(pid):
+def patched_bytes(pid, libraries=(*HOST_LIBRARIES, "cuda", "cudart", "nccl")):
     """How many bytes of the code of the libraries that are probed differ from the files."""
     count = 0
     with open(f"/proc/{pid}/mem", "rb") as memory, open(f"/proc/{pid}/pagemap", "rb") as pagemap:
         for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            if re.search(r" r-xp .*/lib(torch_cpu|stdc\+\+|cuda|cudart|nccl)\.so", line):
+            if " r-xp " in line and any(f"/lib{name}.so" in line for name in libraries):
                 count += _patched_in(pid, line, memory.fileno(), pagemap.fileno())
     return count
 

@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from processes import patched_bytes
+from processes import HOST_LIBRARIES, patched_bytes
 
 
 def as_options(case):
@@ -58,17 +58,18 @@ def test_a_trainer_is_recorded_on_exactly_those_steps(trainer, profbpf, case, wi
             assert re.search(rf"step {number} +[0-9.]+[mu]?s\n", session.out.text)
 
 
+@pytest.mark.matrix
 def test_operator_probes_are_in_place_only_around_the_window(trainer, profbpf):
     gated = trainer("plain", "--gated")
     schedule = ["--wait", 1_000_000, "--skip-first-wait", "--repeat", 2]
     session = profbpf("-v", "--pid", gated.pid, *schedule).attached()
 
-    assert 0 < patched_bytes(gated.pid) < 100
+    assert 0 < patched_bytes(gated.pid, HOST_LIBRARIES) < 100
     session.drive(gated, range(2), armed_for={1})
     assert patched_bytes(gated.pid) > 5000
     session.drive(gated, range(2, 5))
     session.probes_are("operator", "removed")
-    assert 0 < patched_bytes(gated.pid) < 100
+    assert 0 < patched_bytes(gated.pid, HOST_LIBRARIES) < 100
     session.process.terminate()
     assert session.trace().step_numbers == [1, 2, 3]
     assert patched_bytes(gated.pid) == 0

@@ -1,6 +1,6 @@
 #include "base/text.h"
 
-#include <string.h>
+#include <endian.h>
 
 #include "base/util.h"
 
@@ -141,28 +141,48 @@ void text_write_utf8(FILE *out, const char *text, size_t length)
 	fwrite(text + unwritten, 1, length - unwritten, out);
 }
 
-static size_t count_digits(uint64_t number)
-{
-	size_t count = 1;
+#define EIGHT_DIGITS UINT64_C(100000000)
+#define ASCII_ZEROS UINT64_C(0x3030303030303030)
 
-	for (; number >= 10000; number /= 10000)
-		count += 4;
-	return count + (number >= 10) + (number >= 100) + (number >= 1000);
+/*
+ * A digit in each byte, the leading one lowest. The number is halved three times, all its parts at
+ * once: for parts this small, * 5243 >> 19 divides by 100, and * 103 >> 10 by 10.
+ */
+static inline uint64_t spread_digits(uint64_t number)
+{
+	uint64_t leading = number / 10000, parts = leading | (number - leading * 10000) << 32;
+
+	leading = parts * 5243 >> 19 & UINT64_C(0x0000007f0000007f);
+	parts = leading | (parts - leading * 100) << 16;
+	leading = parts * 103 >> 10 & UINT64_C(0x000f000f000f000f);
+	return leading | (parts - leading * 10) << 8;
 }
 
-#define PAIRS_FROM(tens)                                                                           \
-	tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
+static inline char *put_digits(char *to, uint64_t digits, unsigned count)
+{
+	uint64_t text = htole64((digits | ASCII_ZEROS) >> 8 * (8 - count));
+
+	memcpy(to, &text, sizeof(text));
+	return to + count;
+}
+
+static inline char *put_leading(char *to, uint64_t number)
+{
+	uint64_t digits = spread_digits(number);
+
+	return put_digits(to, digits,
+			  8 - (unsigned)__builtin_ctzll(digits | UINT64_C(1) << 56) / 8);
+}
 
 char *text_put_number(char *to, uint64_t number)
 {
-	static const char PAIRS[] = PAIRS_FROM("0") PAIRS_FROM("1") PAIRS_FROM("2") PAIRS_FROM("3")
-		PAIRS_FROM("4") PAIRS_FROM("5") PAIRS_FROM("6") PAIRS_FROM("7") PAIRS_FROM("8")
-			PAIRS_FROM("9");
-	char *end = to + count_digits(number), *at = end;
+	if (number < EIGHT_DIGITS)
+		return put_leading(to, number);
 
-	for (; number >= 10; number /= 100)
-		memcpy(at -= 2, &PAIRS[number % 100 * 2], 2);
-	if (at > to)
-		*to = (char)('0' + number);
-	return end;
+	uint64_t leading = number / EIGHT_DIGITS;
+
+	to = leading < EIGHT_DIGITS ? put_leading(to, leading)
+				    : put_digits(put_leading(to, leading / EIGHT_DIGITS),
+						 spread_digits(leading % EIGHT_DIGITS), 8);
+	return put_digits(to, spread_digits(number % EIGHT_DIGITS), 8);
 }

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Writes a quoted JSON string. Bytes that are not UTF-8 become U+FFFD. */
 void text_write_json(FILE *out, const char *text, size_t length);
@@ -26,5 +27,11 @@ char *text_quote_for_shell(const char *text);
 
 #define TEXT_NUMBER_BYTES 20
 
-/* For where printf is too slow. Returns the end, and adds no NUL. */
+/* For where printf is too slow. Both return the end, and add no NUL. */
+static inline char *text_put(char *to, const char *text)
+{
+	return mempcpy(to, text, strlen(text));
+}
+
+/* Needs room for TEXT_NUMBER_BYTES, however short the number is. */
 char *text_put_number(char *to, uint64_t number);

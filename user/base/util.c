@@ -51,11 +51,6 @@ char *text_buffer_close(struct text_buffer *buffer)
 	return must_have(buffer->text);
 }
 
-bool starts_with(const char *text, const char *prefix)
-{
-	return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 bool ends_with(const char *text, const char *suffix)
 {
 	size_t length = strlen(text), suffix_length = strlen(suffix);

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
@@ -77,7 +78,12 @@ struct text_buffer {
 FILE *text_buffer_open(struct text_buffer *buffer) __attribute__((returns_nonnull));
 char *text_buffer_close(struct text_buffer *buffer) __attribute__((returns_nonnull));
 
-bool starts_with(const char *text, const char *prefix);
+/* Most texts differ in the first byte, which spares the call. */
+static inline bool starts_with(const char *text, const char *prefix)
+{
+	return !*prefix || (*text == *prefix && strncmp(text, prefix, strlen(prefix)) == 0);
+}
+
 bool ends_with(const char *text, const char *suffix);
 
 /* The value that `percent` of the values do not exceed; 0 if there are none. */

@@ -87,7 +87,7 @@ void chrome_begin(struct chrome *chrome, FILE *out, const struct timeline *timel
 	chrome_name_process(&chrome->events, recording->pid, "CPU", recording->pid);
 }
 
-static void write_thread(const struct chrome *chrome, uint32_t tid)
+static void write_thread(struct chrome *chrome, uint32_t tid)
 {
 	const struct recording *recording = chrome->events.timeline->recording;
 	const char *name = recording->process_name;
@@ -118,46 +118,48 @@ static const char *category(const struct span *span, const struct name *name)
 	return "cpu_op";
 }
 
-static void write_memory(const struct chrome_events *events, const struct span *span)
+static void write_memory(struct chrome_events *events, const struct span *span)
 {
 	const struct span_memory *memory = &span->memory;
-	bool on_device = span->flags & SPAN_ON_DEVICE, is_freed = memory->bytes < 0;
-	char part[CHROME_PART_BYTES], *end;
+	bool on_device = span->flags & SPAN_ON_DEVICE;
+	struct batch *batch = &events->batch;
 
-	fputs_unlocked("{\"ph\": \"i\", \"cat\": \"cpu_instant_event\", \"s\": \"t\", \"name\": "
-		       "\"[memory]\"",
-		       events->out);
+	batch_add_text(batch,
+		       "{\"ph\": \"i\", \"cat\": \"cpu_instant_event\", \"s\": \"t\", \"name\": "
+		       "\"[memory]\"");
 	chrome_write_place(events, chrome_thread(events, span->tid), span->begin_ns);
-	end = chrome_put_number(part, ", \"args\": {\"Total Reserved\": ", memory->reserved);
-	end = chrome_put_number(end, ", \"Total Allocated\": ", memory->total);
-	end = is_freed ? chrome_put_number(end, ", \"Bytes\": -", -(uint64_t)memory->bytes)
-		       : chrome_put_number(end, ", \"Bytes\": ", (uint64_t)memory->bytes);
-	end = chrome_put_number(end, ", \"Addr\": ", memory->address);
-	end = on_device ? chrome_put_number(end, ", \"Device Id\": ", memory->device)
-			: stpcpy(end, ", \"Device Id\": -1");
-	end = chrome_put_number(end, ", \"Device Type\": ", on_device);
-	end = chrome_put_number(end,
-				", \"Ev Idx\": ", (uint32_t)(events->timeline->owners.count - 1));
-	chrome_write_part(events->out, part, stpcpy(end, "}},\n"));
+	batch_add_number(batch, ", \"args\": {\"Total Reserved\": ", memory->reserved);
+	batch_add_number(batch, ", \"Total Allocated\": ", memory->total);
+	if (memory->bytes < 0)
+		batch_add_number(batch, ", \"Bytes\": -", -(uint64_t)memory->bytes);
+	else
+		batch_add_number(batch, ", \"Bytes\": ", (uint64_t)memory->bytes);
+	batch_add_number(batch, ", \"Addr\": ", memory->address);
+	if (on_device)
+		batch_add_number(batch, ", \"Device Id\": ", memory->device);
+	else
+		batch_add_text(batch, ", \"Device Id\": -1");
+	batch_add_number(batch, ", \"Device Type\": ", on_device);
+	batch_add_number(batch, ", \"Ev Idx\": ", (uint32_t)(events->timeline->owners.count - 1));
+	batch_add_text(batch, "}},\n");
 }
 
 static void write_span(struct chrome *chrome, const struct span *span, struct work work)
 {
-	const struct chrome_events *events = &chrome->events;
+	struct chrome_events *events = &chrome->events;
 	const struct timeline *timeline = events->timeline;
 	struct track thread = chrome_thread(events, span->tid);
+	struct batch *batch = &events->batch;
 	uint32_t id = timeline->owners.count;
-	char part[CHROME_PART_BYTES], *end;
 
 	chrome_begin_span(events, category(span, names_get(&timeline->names, span->name)),
 			  span->name, thread, span->begin_ns, span->end_ns);
-	end = chrome_put_number(
-		part, "\"External id\": ", span->kind == SPAN_CUDA ? span->cuda.owner : id);
+	batch_add_number(batch,
+			 "\"External id\": ", span->kind == SPAN_CUDA ? span->cuda.owner : id);
 	if (span->kind != SPAN_CUDA)
-		end = chrome_put_number(end, ", \"Record function id\": 0, \"Ev Idx\": ", id - 1);
-	chrome_write_part(events->out, part, end);
-	chrome_args_write(&chrome->args, events->out, span, work);
-	fputs_unlocked("}},\n", events->out);
+		batch_add_number(batch, ", \"Record function id\": 0, \"Ev Idx\": ", id - 1);
+	chrome_args_write(&chrome->args, batch, span, work);
+	batch_add_text(batch, "}},\n");
 	if ((span->kind == SPAN_OPERATOR || span->kind == SPAN_NODE) &&
 	    !(span->flags & SPAN_CONTINUED) &&
 	    nodes_flow_is_whole(&timeline->nodes, span->call.flow))
@@ -178,14 +180,15 @@ void chrome_add(struct chrome *chrome, const struct span *span, struct work work
 }
 
 /* Leaves the event open inside its arguments. */
-static void begin_instant(const struct chrome *chrome, const char *name, uint64_t time_ns)
+static void begin_instant(struct chrome *chrome, const char *name, uint64_t time_ns)
 {
-	fprintf(chrome->events.out, "{\"ph\": \"i\", \"s\": \"g\", \"name\": \"%s\"", name);
+	fprintf(chrome_stream(&chrome->events), "{\"ph\": \"i\", \"s\": \"g\", \"name\": \"%s\"",
+		name);
 	chrome_write_place(
 		&chrome->events,
 		chrome_thread(&chrome->events, (uint32_t)chrome->events.timeline->recording->pid),
 		time_ns);
-	fputs(", \"args\": {", chrome->events.out);
+	fputs(", \"args\": {", chrome_stream(&chrome->events));
 }
 
 void chrome_end(struct chrome *chrome)
@@ -196,11 +199,12 @@ void chrome_end(struct chrome *chrome)
 	chrome_tracks_write(&chrome->events);
 	vec_for_each (gap, &chrome->events.timeline->gaps) {
 		begin_instant(chrome, "profbpf: events lost", gap->time_ns);
-		fprintf(chrome->events.out, "\"Lost\": %" PRIu32 "}},\n", gap->lost);
+		fprintf(chrome_stream(&chrome->events), "\"Lost\": %" PRIu32 "}},\n", gap->lost);
 	}
 	begin_instant(chrome, "Iteration Start: PyTorch Profiler", recording->begin.time_ns);
-	fputs("}},\n", chrome->events.out);
+	fputs("}},\n", chrome_stream(&chrome->events));
 	begin_instant(chrome, "Record Window End", recording->end.time_ns);
-	fputs("}}\n]\n}\n", chrome->events.out);
+	fputs("}}\n]\n}\n", chrome_stream(&chrome->events));
 	chrome_args_deinit(&chrome->args);
+	chrome_events_deinit(&chrome->events);
 }

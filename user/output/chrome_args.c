@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/text.h"
-#include "output/chrome_events.h"
 #include "timeline/inputs.h"
 
 #define MAX_KEPT_TEXTS 10000
@@ -11,7 +9,9 @@
 void chrome_args_deinit(struct chrome_args *args)
 {
 	map_free(&args->text_index);
-	messages_free(&args->texts);
+	vec_for_each (text, &args->texts)
+		free(text->text);
+	vec_free(&args->texts);
 }
 
 void chrome_args_write_inputs(FILE *out, const struct timeline *timeline, const struct span *span)
@@ -40,7 +40,8 @@ static void write_stack(FILE *out, const struct timeline *timeline, const struct
 	text_write_json(out, text, strlen(text));
 }
 
-static void write_kept(struct chrome_args *args, FILE *out, const struct span *span, uint64_t key,
+static void write_kept(struct chrome_args *args, struct batch *batch, const struct span *span,
+		       uint64_t key,
 		       void (*write)(FILE *, const struct timeline *, const struct span *))
 {
 	const uint64_t *known = map_find(&args->text_index, key);
@@ -53,25 +54,28 @@ static void write_kept(struct chrome_args *args, FILE *out, const struct span *s
 			chrome_args_deinit(args);
 		write(text_buffer_open(&buffer), args->timeline, span);
 		*map_at(&args->text_index, key) = index;
-		vec_push(&args->texts, text_buffer_close(&buffer));
+
+		char *text = text_buffer_close(&buffer);
+
+		vec_push(&args->texts, (struct name){text, buffer.size});
 	}
-	fputs_unlocked(args->texts.items[index], out);
+	batch_add(batch, args->texts.items[index].text, args->texts.items[index].length);
 }
 
-static void write_call(struct chrome_args *args, FILE *out, const struct span *span,
+static void write_call(struct chrome_args *args, struct batch *batch, const struct span *span,
 		       struct work work)
 {
 	if (span->flags & SPAN_HAS_SEQUENCE)
-		chrome_write_number(out, ", \"Sequence number\": ", span->call.sequence);
+		batch_add_number(batch, ", \"Sequence number\": ", span->call.sequence);
 	if ((span->flags & SPAN_HAS_SEQUENCE) &&
 	    (span->kind == SPAN_OPERATOR || span->call.forward_thread))
-		chrome_write_number(out, ", \"Fwd thread id\": ", span->call.forward_thread);
+		batch_add_number(batch, ", \"Fwd thread id\": ", span->call.forward_thread);
 	if (span->call.inputs)
-		write_kept(args, out, span, span->call.inputs, chrome_args_write_inputs);
+		write_kept(args, batch, span, span->call.inputs, chrome_args_write_inputs);
 	if (work.flops)
-		chrome_write_number(out, ", \"flops\": ", work.flops);
+		batch_add_number(batch, ", \"flops\": ", work.flops);
 	if (span->call.stack)
-		write_kept(args, out, span, (uint64_t)span->call.stack << 32, write_stack);
+		write_kept(args, batch, span, (uint64_t)span->call.stack << 32, write_stack);
 }
 
 static void write_cuda_arguments(FILE *out, const struct cuda_arguments *given)
@@ -85,7 +89,7 @@ static void write_cuda_arguments(FILE *out, const struct cuda_arguments *given)
 		fprintf(out, ", \"count\": %" PRIu64 ", \"dtype\": \"%s\"", given->elements,
 			given->type);
 	if (given->has_size)
-		chrome_write_number(out, ", \"bytes\": ", given->bytes);
+		fprintf(out, ", \"bytes\": %" PRIu64, given->bytes);
 	if (given->direction)
 		fprintf(out, ", \"direction\": \"%s\"", given->direction);
 	if (given->has_peer)
@@ -95,36 +99,38 @@ static void write_cuda_arguments(FILE *out, const struct cuda_arguments *given)
 		fprintf(out, ", \"stream handle\": \"0x%" PRIx64 "\"", given->stream);
 }
 
-static void write_gpu_call(struct chrome_args *args, FILE *out, const struct span *span)
+static void write_gpu_call(struct chrome_args *args, struct batch *batch, const struct span *span)
 {
 	const struct span_cuda *call = &span->cuda;
 
 	if (call->callback_id)
-		chrome_write_number(out, ", \"cbid\": ", call->callback_id);
+		batch_add_number(batch, ", \"cbid\": ", call->callback_id);
 	if (call->correlation)
-		chrome_write_number(out, ", \"correlation\": ", call->correlation);
+		batch_add_number(batch, ", \"correlation\": ", call->correlation);
 	if (call->kernel) {
 		const struct name *name = names_get(&args->timeline->names, call->kernel - 1);
 
-		fputs(", \"kernel\": ", out);
-		text_write_json(out, name->text, name->length);
+		batch_add_text(batch, ", \"kernel\": ");
+		text_write_json(batch_flush(batch), name->text, name->length);
 	}
 	if (call->arguments)
-		write_cuda_arguments(out, timeline_arguments(args->timeline, call->arguments));
+		write_cuda_arguments(batch_flush(batch),
+				     timeline_arguments(args->timeline, call->arguments));
 	if (call->stack)
-		write_kept(args, out, span, (uint64_t)call->stack << 32, write_stack);
+		write_kept(args, batch, span, (uint64_t)call->stack << 32, write_stack);
 }
 
-static void write_python(const struct timeline *timeline, FILE *out, const struct span *span)
+static void write_python(const struct timeline *timeline, struct batch *batch,
+			 const struct span *span)
 {
-	chrome_write_number(out, ", \"Python id\": ", span->python.id);
+	batch_add_number(batch, ", \"Python id\": ", span->python.id);
 	if (span->python.parent)
-		chrome_write_number(out, ", \"Python parent id\": ", span->python.parent);
+		batch_add_number(batch, ", \"Python parent id\": ", span->python.parent);
 	else
-		fputs(", \"Python parent id\": null", out);
+		batch_add_text(batch, ", \"Python parent id\": null");
 	if (span->kind == SPAN_MODULE)
-		chrome_write_number(out, ", \"Python module id\": ",
-				    timeline->modules.items[span->python.module - 1].number);
+		batch_add_number(batch, ", \"Python module id\": ",
+				 timeline->modules.items[span->python.module - 1].number);
 }
 
 static void write_step(FILE *out, const struct step *step)
@@ -134,26 +140,26 @@ static void write_step(FILE *out, const struct step *step)
 			phase_name(step->phase), step->phase_number);
 }
 
-void chrome_args_write(struct chrome_args *args, FILE *out, const struct span *span,
+void chrome_args_write(struct chrome_args *args, struct batch *batch, const struct span *span,
 		       struct work work)
 {
 	static const char *const CUTS[] = {"", "start", "end", "both"};
 	unsigned cut = span->flags & (SPAN_CUT_START | SPAN_CUT_END);
 
 	if (span_is_python(span))
-		write_python(args->timeline, out, span);
+		write_python(args->timeline, batch, span);
 	else if (span->kind == SPAN_STEP)
-		write_step(out, timeline_step_at(args->timeline, span->begin_ns));
+		write_step(batch_flush(batch), timeline_step_at(args->timeline, span->begin_ns));
 	else if (span_is_gpu_call(span))
-		write_gpu_call(args, out, span);
+		write_gpu_call(args, batch, span);
 	else
-		write_call(args, out, span, work);
+		write_call(args, batch, span, work);
 	if (cut)
-		fprintf(out, ", \"Cut\": \"%s\"", CUTS[cut]);
+		fprintf(batch_flush(batch), ", \"Cut\": \"%s\"", CUTS[cut]);
 	if (span->flags & SPAN_CONTINUED)
-		fputs(", \"Continued\": true", out);
+		batch_add_text(batch, ", \"Continued\": true");
 	if (span->flags & SPAN_THREW)
-		fputs(", \"Exception\": true", out);
+		batch_add_text(batch, ", \"Exception\": true");
 	if (span->flags & SPAN_SAMPLED)
-		fputs(", \"Sampled\": true", out);
+		batch_add_text(batch, ", \"Sampled\": true");
 }

@@ -3,10 +3,20 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 
 /* Kineto counts from the start of the quarter-year, so the ranks of a job share one base. */
 #define BASE_PERIOD_NS (7889238 * NS_PER_S)
+
+/* Names share these by the remainder of their number. */
+#define KEPT_HEADS 4096
+
+/* A span's text up to its name's end. */
+struct span_head {
+	const char *category;
+	uint32_t name;
+	size_t length;
+	char *text;
+};
 
 static uint64_t wall_ns(const struct chrome_events *events, uint64_t time_ns)
 {
@@ -35,35 +45,57 @@ static char *put_signed(char *to, int64_t number)
 
 static char *put_time(char *to, uint64_t ns)
 {
-	char *point = text_put_number(to, ns / NS_PER_US);
+	unsigned fraction = ns % NS_PER_US;
 
-	if (!(ns % NS_PER_US))
-		return point;
-	to = text_put_number(point, NS_PER_US + ns % NS_PER_US);
-	*point = '.';
+	to = text_put_number(to, ns / NS_PER_US);
+	if (!fraction)
+		return to;
+	*to++ = '.';
+	*to++ = (char)('0' + fraction / 100);
+	*to++ = (char)('0' + fraction / 10 % 10);
+	*to++ = (char)('0' + fraction % 10);
 	return to;
 }
 
-static char *put_place(char *to, const struct chrome_events *events, struct track track,
-		       uint64_t time_ns)
+static void move_to(struct chrome_events *events, struct track track)
 {
-	to = put_signed(stpcpy(to, ", \"pid\": "), track.pid);
-	to = put_signed(stpcpy(to, ", \"tid\": "), track.tid);
-	return put_time(stpcpy(to, ", \"ts\": "), timestamp_ns(events, time_ns));
+	char *end = put_signed(text_put(events->place.text, ", \"pid\": "), track.pid);
+
+	end = put_signed(text_put(end, ", \"tid\": "), track.tid);
+	events->place.length = (size_t)(text_put(end, ", \"ts\": ") - events->place.text);
+	events->place.track = track;
+}
+
+static char *put_place(char *to, struct chrome_events *events, struct track track, uint64_t time_ns)
+{
+	if (track.tid != events->place.track.tid || track.pid != events->place.track.pid)
+		move_to(events, track);
+	memcpy(to, events->place.text, sizeof(events->place.text)); /* a fixed size needs no call */
+	return put_time(to + events->place.length, timestamp_ns(events, time_ns));
 }
 
 static char *put_duration(char *to, const struct chrome_events *events, uint64_t begin_ns,
 			  uint64_t end_ns)
 {
-	return put_time(stpcpy(to, ", \"dur\": "),
+	return put_time(text_put(to, ", \"dur\": "),
 			timestamp_ns(events, end_ns) - timestamp_ns(events, begin_ns));
 }
 
 void chrome_events_init(struct chrome_events *events, FILE *out, const struct timeline *timeline)
 {
-	*events = (struct chrome_events){.out = out, .timeline = timeline};
+	*events = (struct chrome_events){.timeline = timeline,
+					 .heads = xcalloc(KEPT_HEADS, sizeof(*events->heads)),
+					 .batch.out = out};
 	events->base_ns = wall_ns(events, timeline->recording->begin.time_ns) / BASE_PERIOD_NS *
 			  BASE_PERIOD_NS;
+	move_to(events, events->place.track);
+}
+
+void chrome_events_deinit(struct chrome_events *events)
+{
+	for (size_t i = 0; i < KEPT_HEADS; i++)
+		free(events->heads[i].text);
+	free(events->heads);
 }
 
 void chrome_write_text(FILE *out, const char *before, const char *text)
@@ -72,59 +104,80 @@ void chrome_write_text(FILE *out, const char *before, const char *text)
 	text_write_json(out, text, strlen(text));
 }
 
-void chrome_write_place(const struct chrome_events *events, struct track track, uint64_t time_ns)
+void chrome_write_place(struct chrome_events *events, struct track track, uint64_t time_ns)
 {
-	char part[CHROME_PART_BYTES];
-
-	chrome_write_part(events->out, part, put_place(part, events, track, time_ns));
+	batch_keep(&events->batch, put_place(batch_room(&events->batch), events, track, time_ns));
 }
 
-void chrome_write_duration(const struct chrome_events *events, uint64_t begin_ns, uint64_t end_ns)
+void chrome_write_duration(struct chrome_events *events, uint64_t begin_ns, uint64_t end_ns)
 {
-	char part[CHROME_PART_BYTES];
-
-	chrome_write_part(events->out, part, put_duration(part, events, begin_ns, end_ns));
+	batch_keep(&events->batch,
+		   put_duration(batch_room(&events->batch), events, begin_ns, end_ns));
 }
 
-void chrome_begin_span(const struct chrome_events *events, const char *category, uint32_t name,
+static const struct span_head *head_of(struct chrome_events *events, const char *category,
+				       uint32_t name)
+{
+	struct span_head *head = &events->heads[name % KEPT_HEADS];
+
+	if (head->name == name && head->category == category)
+		return head;
+
+	const struct name *text = names_get(&events->timeline->names, name);
+	struct text_buffer buffer;
+	FILE *out = text_buffer_open(&buffer);
+
+	fprintf(out, "{\"ph\": \"X\", \"cat\": \"%s\", \"name\": ", category);
+	text_write_json(out, text->text, text->length);
+	free(head->text);
+	*head = (struct span_head){category, name, .text = text_buffer_close(&buffer)};
+	head->length = buffer.size;
+	return head;
+}
+
+void chrome_begin_span(struct chrome_events *events, const char *category, uint32_t name,
 		       struct track track, uint64_t begin_ns, uint64_t end_ns)
 {
-	const struct name *text = names_get(&events->timeline->names, name);
-	char part[CHROME_PART_BYTES], *end = stpcpy(part, "{\"ph\": \"X\", \"cat\": \"");
+	const struct span_head *head = head_of(events, category, name);
 
-	chrome_write_part(events->out, part, stpcpy(stpcpy(end, category), "\", \"name\": "));
-	text_write_json(events->out, text->text, text->length);
-	end = put_duration(put_place(part, events, track, begin_ns), events, begin_ns, end_ns);
-	chrome_write_part(events->out, part, stpcpy(end, ", \"args\": {"));
+	batch_add(&events->batch, head->text, head->length);
+
+	char *end = put_place(batch_room(&events->batch), events, track, begin_ns);
+
+	end = put_duration(end, events, begin_ns, end_ns);
+	batch_keep(&events->batch, text_put(end, ", \"args\": {"));
 }
 
-void chrome_write_flow(const struct chrome_events *events, const char *name, uint32_t id,
-		       bool is_end, struct track track, uint64_t time_ns)
+void chrome_write_flow(struct chrome_events *events, const char *name, uint32_t id, bool is_end,
+		       struct track track, uint64_t time_ns)
 {
-	char part[CHROME_PART_BYTES], *end = stpcpy(part, "{\"ph\": ");
+	char *end = text_put(batch_room(&events->batch), "{\"ph\": ");
 
-	end = stpcpy(end, is_end ? "\"f\", \"bp\": \"e\"" : "\"s\"");
-	end = stpcpy(stpcpy(end, ", \"cat\": \""), name);
-	end = stpcpy(stpcpy(end, "\", \"name\": \""), name);
-	end = put_place(chrome_put_number(end, "\", \"id\": ", id), events, track, time_ns);
-	chrome_write_part(events->out, part, stpcpy(end, "},\n"));
+	end = is_end ? text_put(end, "\"f\", \"bp\": \"e\"") : text_put(end, "\"s\"");
+	end = text_put(text_put(end, ", \"cat\": \""), name);
+	end = text_put(text_put(end, "\", \"name\": \""), name);
+	end = put_place(text_put_number(text_put(end, "\", \"id\": "), id), events, track, time_ns);
+	batch_keep(&events->batch, text_put(end, "},\n"));
 }
 
 /* Its one argument is the text, or else the number. */
-static void write_metadata(const struct chrome_events *events, const char *name, struct track track,
+static void write_metadata(struct chrome_events *events, const char *name, struct track track,
 			   const char *key, const char *text, int64_t number)
 {
-	fprintf(events->out, "{\"ph\": \"M\", \"name\": \"%s\"", name);
+	fprintf(chrome_stream(events), "{\"ph\": \"M\", \"name\": \"%s\"", name);
 	chrome_write_place(events, track, events->timeline->recording->begin.time_ns);
-	fprintf(events->out, ", \"args\": {\"%s\": ", key);
+
+	FILE *out = chrome_stream(events);
+
+	fprintf(out, ", \"args\": {\"%s\": ", key);
 	if (text)
-		chrome_write_text(events->out, "", text);
+		chrome_write_text(out, "", text);
 	else
-		fprintf(events->out, "%" PRId64, number);
-	fputs("}},\n", events->out);
+		fprintf(out, "%" PRId64, number);
+	fputs("}},\n", out);
 }
 
-void chrome_name_process(const struct chrome_events *events, int64_t pid, const char *label,
+void chrome_name_process(struct chrome_events *events, int64_t pid, const char *label,
 			 int64_t order)
 {
 	struct track track = {pid, 0};
@@ -135,7 +188,7 @@ void chrome_name_process(const struct chrome_events *events, int64_t pid, const 
 	write_metadata(events, "process_sort_index", track, "sort_index", NULL, order);
 }
 
-void chrome_name_track(const struct chrome_events *events, struct track track, const char *name)
+void chrome_name_track(struct chrome_events *events, struct track track, const char *name)
 {
 	write_metadata(events, "thread_name", track, "name", name, 0);
 	write_metadata(events, "thread_sort_index", track, "sort_index", NULL, track.tid);

@@ -68,14 +68,17 @@ static void write_range(void *context, const struct gpu_range *range)
 	chrome_begin_span(gpu->events, "gpu_user_annotation", range->name,
 			  track_of(gpu, range->device, range->stream), range->begin_ns - 1,
 			  range->end_ns);
-	fprintf(gpu->events->out, "\"External id\": %" PRIu32, range->owner);
+
+	FILE *out = chrome_stream(gpu->events);
+
+	fprintf(out, "\"External id\": %" PRIu32, range->owner);
 	if (range->inputs) /* TensorBoard takes a collective's size from here */
-		chrome_args_write_inputs(gpu->events->out, gpu->events->timeline,
+		chrome_args_write_inputs(out, gpu->events->timeline,
 					 &(struct span){.call.inputs = range->inputs});
-	fputs("}},\n", gpu->events->out);
+	fputs("}},\n", out);
 }
 
-void chrome_gpu_init(struct chrome_gpu *gpu, const struct chrome_events *events)
+void chrome_gpu_init(struct chrome_gpu *gpu, struct chrome_events *events)
 {
 	*gpu = (struct chrome_gpu){
 		.events = events,
@@ -102,7 +105,7 @@ static void write_device(FILE *out, const struct gpu_catalog *catalog,
 void chrome_gpu_write_devices(const struct chrome_gpu *gpu)
 {
 	const struct gpu_catalog *catalog = gpu->events->timeline->recording->gpu.catalog;
-	FILE *out = gpu->events->out;
+	FILE *out = chrome_stream(gpu->events);
 
 	fputs("\"deviceProperties\": [", out);
 	for (size_t i = 0; catalog && i < catalog->devices.count; i++)
@@ -193,7 +196,7 @@ static void write_arguments(FILE *out, const struct timeline *timeline, const st
 
 static void write_work(struct chrome_gpu *gpu, const struct span *span)
 {
-	const struct chrome_events *events = gpu->events;
+	struct chrome_events *events = gpu->events;
 	const struct gpu_details *details = timeline_details(events->timeline, span);
 	const struct span_device *work = &span->device;
 	struct track track =
@@ -202,7 +205,7 @@ static void write_work(struct chrome_gpu *gpu, const struct span *span)
 
 	chrome_begin_span(events, CATEGORIES[work->kind], span->name, track, span->origin_ns,
 			  work->end_ns);
-	write_arguments(events->out, events->timeline, span);
+	write_arguments(chrome_stream(events), events->timeline, span);
 	if (span->tid == NO_THREAD)
 		return;
 	if (gpu->flow != work->correlation)

@@ -5,13 +5,13 @@
 #include "output/chrome_events.h"
 
 struct chrome_gpu {
-	const struct chrome_events *events;
+	struct chrome_events *events;
 	struct gpu_ranges ranges;
 	struct map named; /* devices and streams */
 	uint32_t flow;	  /* the latest that has begun */
 };
 
-void chrome_gpu_init(struct chrome_gpu *gpu, const struct chrome_events *events);
+void chrome_gpu_init(struct chrome_gpu *gpu, struct chrome_events *events);
 
 /* Top-level keys, each with the comma after it. */
 void chrome_gpu_write_devices(const struct chrome_gpu *gpu);

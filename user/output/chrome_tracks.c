@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-static struct track track_of(const struct chrome_events *events, const struct stretch *stretch,
+static struct track track_of(struct chrome_events *events, const struct stretch *stretch,
 			     struct map *named)
 {
 	static const char *const TITLES[] = {"state", "garbage collection", "compilation",
@@ -19,20 +19,23 @@ static struct track track_of(const struct chrome_events *events, const struct st
 	return track;
 }
 
-static void write_stretch(const struct chrome_events *events, const struct stretch *stretch,
+static void write_stretch(struct chrome_events *events, const struct stretch *stretch,
 			  struct track track)
 {
 	const char *line =
 		stretch->line ? names_get(&events->timeline->names, stretch->line - 1)->text : NULL;
 	cleanup_free char *name = stretch_name(stretch->kind, stretch->wait);
 	bool is_sample = stretch->kind == STRETCH_SAMPLE;
-	FILE *out = events->out;
 
-	fprintf(out, "{\"ph\": %s, \"cat\": \"" TRACK_CATEGORY "\", \"name\": \"%s\"",
+	fprintf(chrome_stream(events),
+		"{\"ph\": %s, \"cat\": \"" TRACK_CATEGORY "\", \"name\": \"%s\"",
 		is_sample ? "\"i\", \"s\": \"t\"" : "\"X\"", name);
 	chrome_write_place(events, track, stretch->begin_ns);
 	if (!is_sample)
 		chrome_write_duration(events, stretch->begin_ns, stretch->end_ns);
+
+	FILE *out = chrome_stream(events);
+
 	fprintf(out, ", \"args\": {\"Thread\": %" PRIu32, stretch->tid);
 	if (line)
 		chrome_write_text(out, ", \"Line\": ", line);
@@ -42,7 +45,7 @@ static void write_stretch(const struct chrome_events *events, const struct stret
 	fputs("}},\n", out);
 }
 
-void chrome_tracks_write(const struct chrome_events *events)
+void chrome_tracks_write(struct chrome_events *events)
 {
 	const struct tracks *tracks = &events->timeline->tracks;
 	struct map named = {0};
@@ -51,10 +54,11 @@ void chrome_tracks_write(const struct chrome_events *events)
 		write_stretch(events, stretch, track_of(events, stretch, &named));
 	map_free(&named);
 	vec_for_each (level, &tracks->resident) {
-		fputs("{\"ph\": \"C\", \"name\": \"" RESIDENT_NAME "\"", events->out);
+		fputs("{\"ph\": \"C\", \"name\": \"" RESIDENT_NAME "\"", chrome_stream(events));
 		chrome_write_place(
 			events, chrome_thread(events, (uint32_t)events->timeline->recording->pid),
 			level->time_ns);
-		fprintf(events->out, ", \"args\": {\"bytes\": %" PRIu64 "}},\n", level->bytes);
+		fprintf(chrome_stream(events), ", \"args\": {\"bytes\": %" PRIu64 "}},\n",
+			level->bytes);
 	}
 }

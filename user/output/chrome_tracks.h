@@ -3,4 +3,4 @@
 
 #include "output/chrome_events.h"
 
-void chrome_tracks_write(const struct chrome_events *events);
+void chrome_tracks_write(struct chrome_events *events);

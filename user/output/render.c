@@ -81,7 +81,7 @@ static int read_spans(struct rendering *rendering, struct chrome *chrome)
 	struct span span;
 	int status = 0;
 
-	while (!(chrome && ferror_unlocked(chrome->events.out)) &&
+	while (!(chrome && ferror_unlocked(chrome->events.batch.out)) &&
 	       (status = timeline_next(rendering->timeline, &span)) > 0) {
 		struct work work = flop_counter_add(&rendering->flops, &span);
 

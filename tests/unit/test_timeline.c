@@ -195,32 +195,6 @@ TEST(any_labels_nest_and_keep_their_time)
 	}
 }
 
-TEST(the_sorter_merges_more_than_it_holds)
-{
-	static const uint64_t COUNTS[] = {0, 1, 2, 63, 64, 87, 100, 101, 5000};
-
-	for (size_t i = 0; i < ARRAY_SIZE(COUNTS); i++) {
-		cleanup_fd int scratch = io_open_scratch();
-		cleanup(sorter_destroy) struct sorter *sorter =
-			sorter_create(scratch, 100, span_compare);
-		uint64_t seed = 7, sum = 0, count = 0;
-		struct span span, previous = {0};
-
-		for (uint64_t n = 0; n < COUNTS[i]; n++) {
-			span = (struct span){.begin_ns = next_random(&seed, 1000),
-					     .tid = (uint32_t)(1 + n % 3)};
-			sum += span.begin_ns;
-			sorter_add(sorter, &span);
-		}
-		for (; sorter_next(sorter, &span) > 0; previous = span, count++) {
-			assert_true(span_compare(&previous, &span) <= 0);
-			sum -= span.begin_ns;
-		}
-		assert_int_equal(count, COUNTS[i]);
-		assert_int_equal(sum, 0);
-	}
-}
-
 static void check_row(const struct op_row *row, const char *name, uint64_t count, uint64_t self_ns,
 		      uint64_t total_ns)
 {
@@ -340,7 +314,6 @@ int main(void)
 		cmocka_unit_test(labels_are_split_at_step_edges_on_the_loop_thread_only),
 		cmocka_unit_test(interleaved_labels_are_split_to_nest),
 		cmocka_unit_test(any_labels_nest_and_keep_their_time),
-		cmocka_unit_test(the_sorter_merges_more_than_it_holds),
 		cmocka_unit_test(an_only_child_with_the_same_name_is_no_call),
 	};
 

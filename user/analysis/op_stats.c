@@ -39,6 +39,7 @@ void op_stats_deinit(struct op_stats *stats)
 	vec_free(&stats->rows);
 	vec_free(&stats->stack);
 	names_free(&stats->row_keys);
+	map_free(&stats->row_of_name);
 	names_free(&stats->shapes);
 	names_free(&stats->stack_tops);
 	map_free(&stats->shape_of_inputs);
@@ -83,8 +84,16 @@ static uint32_t row_for(struct op_stats *stats, const struct span *span, uint32_
 	const struct timeline *timeline = stats->timeline;
 	const uint32_t key[] = {timeline_group_name(timeline, span), shape_group(stats, span),
 				stack_group(stats, stack)};
+	uint64_t *known =
+		key[1] || key[2] ? NULL : map_at(&stats->row_of_name, key[0] + UINT64_C(1));
+
+	if (known && *known)
+		return (uint32_t)*known - 1;
+
 	uint32_t row = names_add(&stats->row_keys, (const char *)key, sizeof(key));
 
+	if (known)
+		*known = row + 1;
 	if (row == stats->rows.count)
 		vec_push(&stats->rows,
 			 (struct op_row){

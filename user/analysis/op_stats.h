@@ -53,6 +53,7 @@ struct op_stats {
 	uint64_t all_device_ns;
 
 	struct names row_keys, shapes, stack_tops;
+	struct map row_of_name; /* a short cut to the rows that are not grouped; each plus 1 */
 	struct map shape_of_inputs, top_of_stack;
 	VEC(struct op_frame) stack;
 };

@@ -19,10 +19,14 @@ static inline void *vec_make_room(void *items, size_t count, size_t *capacity, s
 	return xreallocarray(items, *capacity, item_size);
 }
 
-#define vec_push(vec, ...)                                                                         \
+#define vec_reserve(vec)                                                                           \
 	((vec)->items = vec_make_room((vec)->items, (vec)->count, &(vec)->capacity,                \
-				      sizeof(__typeof__(*(vec)->items))),                          \
-	 (vec)->items[(vec)->count++] = (__VA_ARGS__))
+				      sizeof(__typeof__(*(vec)->items))))
+
+#define vec_push(vec, ...) (vec_reserve(vec), (vec)->items[(vec)->count++] = (__VA_ARGS__))
+
+/* Returns a new item that is not set. Clearing a large one takes longer than filling it in. */
+#define vec_extend(vec) (vec_reserve(vec), &(vec)->items[(vec)->count++])
 
 #define vec_remove(vec, index)                                                                     \
 	((vec)->count--, memmove((vec)->items + (index), (vec)->items + (index) + 1,               \

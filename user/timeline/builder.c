@@ -18,15 +18,15 @@ struct builder {
 
 static void place(void *timeline, struct span span)
 {
-	timeline_place(timeline, span);
+	timeline_place(timeline, &span);
 }
 
-static void place_held(void *context, struct span span)
+static void place_held(void *context, struct span *span)
 {
 	struct builder *builder = context;
 
-	if (span.flags & SPAN_CUT_END)
-		calls_hold(&builder->calls, &span);
+	if (span->flags & SPAN_CUT_END)
+		calls_hold(&builder->calls, span);
 	timeline_place(builder->timeline, span);
 }
 
@@ -73,7 +73,7 @@ static void on_span(struct builder *builder, const struct spool_span *record)
 		inputs = gpu_calls_collective_inputs(&builder->gpu_calls, record->header.tid,
 						     record->begin_ns);
 	place_held(builder,
-		   (struct span){
+		   &(struct span){
 			   .begin_ns = record->begin_ns,
 			   .end_ns = record->header.time_ns,
 			   .tid = record->header.tid,
@@ -101,14 +101,13 @@ static void on_gap(struct builder *builder, const struct spool_gap *gap)
 static void on_frame(struct builder *builder, const struct spool_frame *record)
 {
 	uint32_t tid = record->header.tid;
-	bool was_inside = frames_innermost(&builder->frames, tid);
+	bool covers =
+		record->header.kind != SPOOL_UNWIND || frames_innermost(&builder->frames, tid);
+	struct span *entered = frames_follow(&builder->frames, record);
 
-	frames_follow(&builder->frames, record);
-	if (was_inside || record->header.kind != SPOOL_UNWIND)
+	if (covers)
 		calls_cover(&builder->calls, tid, record->header.time_ns);
 
-	struct span *entered =
-		record->header.kind == SPOOL_ENTER ? frames_innermost(&builder->frames, tid) : NULL;
 	uint32_t stack = calls_take_stack(&builder->calls, tid);
 
 	if (entered) {
@@ -171,7 +170,7 @@ static void on_memory(struct builder *builder, const struct spool_memory *record
 	struct span span;
 
 	if (follow_block(builder, &builder->timeline->blocks, record, &span))
-		timeline_place(builder->timeline, span);
+		timeline_place(builder->timeline, &span);
 }
 
 /* This allocator tells its totals, and the size of a block from before the window. */
@@ -191,7 +190,7 @@ static void on_device_memory(struct builder *builder, const struct rec_device_me
 	span.flags = SPAN_ON_DEVICE;
 	span.memory = (struct span_memory){record->address, record->bytes, record->allocated,
 					   record->reserved, record->device};
-	timeline_place(builder->timeline, span);
+	timeline_place(builder->timeline, &span);
 }
 
 static void on_cuda(struct builder *builder, const struct rec_cuda *hit)
@@ -269,7 +268,7 @@ static void add_steps(struct timeline *timeline)
 							      phase_name(step->phase), step->number)
 						  : xasprintf(STEP_PREFIX "%" PRIu64, step->number);
 
-		timeline_place(timeline, (struct span){
+		timeline_place(timeline, &(struct span){
 						 .begin_ns = step->begin_ns,
 						 .end_ns = step->end_ns,
 						 .tid = timeline->recording->loop_tid,

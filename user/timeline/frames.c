@@ -30,10 +30,10 @@ static struct thread_frames *thread_of(struct frames *frames, uint32_t tid)
 	return idle;
 }
 
-static void emit(const struct frames *frames, struct span span, uint64_t end_ns, uint16_t flags)
+static void emit(const struct frames *frames, struct span *span, uint64_t end_ns, uint16_t flags)
 {
-	span.end_ns = max_u64(end_ns, span.begin_ns);
-	span.flags |= flags;
+	span->end_ns = max_u64(end_ns, span->begin_ns);
+	span->flags |= flags;
 	frames->emit(frames->context, span);
 }
 
@@ -41,36 +41,54 @@ static void pop_below(const struct frames *frames, struct thread_frames *thread,
 		      uint64_t end_ns, uint16_t flags)
 {
 	while (thread->stack.count && vec_last(&thread->stack)->sp < sp)
-		emit(frames, thread->stack.items[--thread->stack.count].span, end_ns, flags);
+		emit(frames, &thread->stack.items[--thread->stack.count].span, end_ns, flags);
 }
 
-void frames_follow(struct frames *frames, const struct spool_frame *record)
+static struct span *push(const struct frames *frames, struct thread_frames *thread,
+			 const struct spool_frame *record, uint64_t begin_ns)
 {
-	struct thread_frames *thread = thread_of(frames, record->header.tid);
-	uint64_t time_ns = record->header.time_ns;
-	struct span span = {
+	struct frame *frame = vec_extend(&thread->stack);
+
+	frame->sp = record->sp;
+	frame->site_name = record->name;
+	frame->span = (struct span){
+		.begin_ns = begin_ns,
 		.tid = record->header.tid,
 		.name = record->name,
 		.kind = record->name == frames->node_name ? SPAN_NODE : SPAN_OPERATOR,
 		.flags = record->is_node_body ? SPAN_NODE_BODY : 0,
 	};
+	return &frame->span;
+}
+
+static void leave(const struct frames *frames, struct thread_frames *thread,
+		  const struct spool_frame *record)
+{
+	pop_below(frames, thread, record->sp, thread->latest_ns, SPAN_CUT_END);
+	if (!thread->stack.count && !frames->after_gap) /* it began before the window */
+		push(frames, thread, record, 0);
+	if (thread->stack.count && vec_last(&thread->stack)->site_name == record->name)
+		emit(frames, &thread->stack.items[--thread->stack.count].span,
+		     record->header.time_ns, 0);
+}
+
+struct span *frames_follow(struct frames *frames, const struct spool_frame *record)
+{
+	struct thread_frames *thread = thread_of(frames, record->header.tid);
+	uint64_t time_ns = record->header.time_ns;
+	struct span *entered = NULL;
 
 	if (record->header.kind == SPOOL_UNWIND) {
 		pop_below(frames, thread, record->sp + 1, time_ns, SPAN_THREW);
 	} else if (record->header.kind == SPOOL_ENTER) {
 		pop_below(frames, thread, record->sp + 1, thread->latest_ns, SPAN_CUT_END);
-		span.begin_ns = time_ns;
 		if (thread->stack.count < MAX_DEPTH)
-			vec_push(&thread->stack, (struct frame){record->sp, record->name, span});
+			entered = push(frames, thread, record, time_ns);
 	} else {
-		pop_below(frames, thread, record->sp, thread->latest_ns, SPAN_CUT_END);
-		if (thread->stack.count && vec_last(&thread->stack)->site_name == record->name)
-			emit(frames, thread->stack.items[--thread->stack.count].span, time_ns, 0);
-		else if (!thread->stack.count &&
-			 !frames->after_gap) /* it began before the window */
-			emit(frames, span, time_ns, 0);
+		leave(frames, thread, record);
 	}
 	thread->latest_ns = time_ns + 1; /* so that a frame cut here still has a length */
+	return entered;
 }
 
 struct span *frames_innermost(struct frames *frames, uint32_t tid)

@@ -20,8 +20,8 @@ struct thread_frames {
 };
 
 struct frames {
-	void (*emit)(void *context,
-		     struct span span); /* its begin_ns is 0 if the entry was not seen */
+	/* The span may be changed. Its begin_ns is 0 if the entry was not seen. */
+	void (*emit)(void *context, struct span *span);
 	void *context;
 	uint32_t node_name; /* the site name that stands for autograd's nodes, or NAME_NONE */
 	VEC(struct thread_frames) threads;
@@ -30,7 +30,8 @@ struct frames {
 
 void frames_deinit(struct frames *frames);
 
-void frames_follow(struct frames *frames, const struct spool_frame *record);
+/* Returns the span that an entry has opened, or else NULL. */
+struct span *frames_follow(struct frames *frames, const struct spool_frame *record);
 
 /* Open spans, which the caller may add to; NULL for none. */
 struct span *frames_innermost(struct frames *frames, uint32_t tid);

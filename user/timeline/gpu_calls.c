@@ -69,7 +69,7 @@ static void add_label(struct timeline *timeline, const struct rec_cuda *entry, s
 	span.kind = SPAN_LABEL;
 	span.name = timeline_add_name(timeline, label_of(entry));
 	span.call = (struct span_call){.inputs = inputs_of(timeline, entry)};
-	timeline_place(timeline, span);
+	timeline_place(timeline, &span);
 }
 
 static uint64_t slot_key(uint32_t tid, bool is_nccl)
@@ -119,7 +119,10 @@ static void emit(struct gpu_calls *calls, struct open_gpu_call *call, uint64_t c
 	span.cuda.arguments = timeline_add_inputs(timeline, &arguments, sizeof(arguments));
 	timeline->gpu.probed_calls++;
 	timeline->gpu.unnamed_launches += cuda_is_launch(function) && !span.cuda.kernel;
-	timeline_place(timeline, span);
+
+	struct span placed = span;
+
+	timeline_place(timeline, &placed);
 	if (layer != LAYER_NCCL)
 		return;
 	timeline->backend = "nccl";
@@ -166,11 +169,11 @@ void gpu_calls_follow(struct gpu_calls *calls, const struct rec_cuda *hit, uint3
 				       .is_open = true,
 				       .was_entered = true};
 	if (stack)
-		timeline_place(calls->timeline, (struct span){.begin_ns = time_ns - 1,
-							      .end_ns = time_ns - 1,
-							      .tid = hit->header.tid,
-							      .kind = SPAN_CALL_SITE,
-							      .cuda.stack = stack});
+		timeline_place(calls->timeline, &(struct span){.begin_ns = time_ns - 1,
+							       .end_ns = time_ns - 1,
+							       .tid = hit->header.tid,
+							       .kind = SPAN_CALL_SITE,
+							       .cuda.stack = stack});
 }
 
 void gpu_calls_cut(struct gpu_calls *calls, uint64_t time_ns)

@@ -200,14 +200,14 @@ static void place_work(struct merge *merge, struct span work, const struct span 
 	timeline_add(timeline, &work);
 }
 
-static void place_call(struct timeline *timeline, const struct span *call)
+static void place_call(struct timeline *timeline, struct span call)
 {
 	vec_for_each (probed, &timeline->gpu.edge_calls) {
-		if (probed->tid == call->tid && call->begin_ns < probed->end_ns &&
-		    call->end_ns > max_u64(probed->begin_ns, timeline->recording->begin.time_ns))
+		if (probed->tid == call.tid && call.begin_ns < probed->end_ns &&
+		    call.end_ns > max_u64(probed->begin_ns, timeline->recording->begin.time_ns))
 			probed->end_ns = 0;
 	}
-	timeline_place(timeline, *call);
+	timeline_place(timeline, &call);
 }
 
 static bool launches_kernel(const struct timeline *timeline, const struct span *call)
@@ -237,11 +237,11 @@ static int join(struct merge *merge)
 			call = span;
 			awaits_work = launches_kernel(timeline, &call);
 			timeline->gpu.fruitless += awaits_work;
-			place_call(timeline, &call);
+			place_call(timeline, call);
 		}
 	}
 	vec_for_each (probed, &timeline->gpu.edge_calls)
-		timeline_place(timeline, *probed);
+		timeline_place(timeline, probed);
 	for (size_t i = 0; i < MAX_DEVICES; i++)
 		timeline->gpu.unseen_ns =
 			max_u64(timeline->gpu.unseen_ns, merge->firsts[i].waited_ns);

@@ -1,25 +1,35 @@
-/* Sorted runs go to the scratch file; the merge shares the same buffer out among them. */
+/*
+ * Short runs are sorted and packed into a buffer. Only if they overflow that do they go to the
+ * scratch file, and the merge then shares the buffer out among them.
+ */
 #include "timeline/sorter.h"
 
 #include <errno.h>
 
 #include "base/io.h"
 #include "base/vec.h"
+#include "timeline/packing.h"
+
+/* Few enough for the processor's cache. */
+#define RUN_SPANS 8192
 
 struct run {
-	uint64_t next, end; /* what is still in the file, counted in spans */
-	struct span *share; /* its part of the buffer */
+	struct span first;  /* of those that are left */
+	uint64_t next, end; /* in the file, real or not: what follows `first` */
+	char *share;	    /* its part of the buffer, which holds `next` at `at` */
 	size_t at, filled;
 };
 
 struct sorter {
 	int scratch, error;
 	span_order *order;
-	struct span *buffer;
-	size_t capacity, count, share_size;
-	uint64_t stored;
-	VEC(struct run) runs; /* once merging: a heap, by each run's next span */
-	bool merging;
+	struct span *unsorted, *spare;
+	size_t run_length, count;
+	char *buffer;
+	size_t buffer_bytes, buffered, share_bytes;
+	uint64_t offset;      /* of the buffer in the file */
+	VEC(struct run) runs; /* once merging: a heap, by each run's first span */
+	bool has_overflowed, merging;
 };
 
 struct sorter *sorter_create(int scratch, size_t capacity, span_order *order)
@@ -28,8 +38,11 @@ struct sorter *sorter_create(int scratch, size_t capacity, span_order *order)
 
 	sorter->scratch = scratch;
 	sorter->order = order;
-	sorter->capacity = capacity;
-	sorter->buffer = xreallocarray(NULL, capacity, sizeof(struct span));
+	sorter->run_length = min_u64(capacity, RUN_SPANS);
+	sorter->unsorted = xreallocarray(NULL, sorter->run_length, sizeof(struct span));
+	sorter->spare = xreallocarray(NULL, sorter->run_length, sizeof(struct span));
+	sorter->buffer = xreallocarray(NULL, capacity, MAX_PACKED_BYTES);
+	sorter->buffer_bytes = capacity * MAX_PACKED_BYTES;
 	return sorter;
 }
 
@@ -38,6 +51,8 @@ void sorter_destroy(struct sorter **sorter)
 	if (!*sorter)
 		return;
 	vec_free(&(*sorter)->runs);
+	free((*sorter)->unsorted);
+	free((*sorter)->spare);
 	free((*sorter)->buffer);
 	free(*sorter);
 	*sorter = NULL;
@@ -45,7 +60,7 @@ void sorter_destroy(struct sorter **sorter)
 
 void sorter_skip(struct sorter *sorter, uint64_t count)
 {
-	sorter->stored = count;
+	sorter->offset = count * MAX_PACKED_BYTES;
 }
 
 /* Merges the sorted spans before `middle` with those from there on. It moves only what overlaps. */
@@ -56,6 +71,8 @@ static void merge_halves(span_order *order, struct span *first, struct span *mid
 
 	while (to > first && order(to - 1, middle) > 0)
 		to--;
+	if (to == middle)
+		return;
 
 	const struct span *left = spare, *right = middle;
 	const struct span *left_end = mempcpy(spare, to, (size_t)(middle - to) * sizeof(*to));
@@ -65,10 +82,9 @@ static void merge_halves(span_order *order, struct span *first, struct span *mid
 }
 
 /* Spans come nearly in order, which qsort() makes no use of. */
-static void sort_buffer(struct sorter *sorter)
+static void sort_run(struct sorter *sorter)
 {
-	cleanup_free struct span *spare = xreallocarray(NULL, sorter->count + 1, sizeof(*spare));
-	struct span *spans = sorter->buffer;
+	struct span *spans = sorter->unsorted, *spare = sorter->spare;
 
 	for (size_t done = 1; done <= sorter->count; done++) {
 		for (size_t half = 1; done % (2 * half) == 0; half *= 2)
@@ -81,37 +97,75 @@ static void sort_buffer(struct sorter *sorter)
 			     spans + sorter->count, spare);
 }
 
-static void store_run(struct sorter *sorter)
+static void store_buffer(struct sorter *sorter)
 {
-	sort_buffer(sorter);
 	if (!sorter->error)
-		sorter->error = io_write_at(sorter->scratch, sorter->buffer,
-					    sorter->count * sizeof(struct span),
-					    sorter->stored * sizeof(struct span));
+		sorter->error = io_write_at(sorter->scratch, sorter->buffer, sorter->buffered,
+					    sorter->offset);
+	sorter->offset += sorter->buffered;
+	sorter->buffered = 0;
+	sorter->has_overflowed = true;
+}
+
+static void pack_run(struct sorter *sorter)
+{
+	const struct span *spans = sorter->unsorted;
+
+	sort_run(sorter);
+	if (sorter->buffered + sorter->count * MAX_PACKED_BYTES > sorter->buffer_bytes)
+		store_buffer(sorter);
+
+	char *begin = sorter->buffer + sorter->buffered, *end = begin;
+	uint64_t offset = sorter->offset + sorter->buffered;
+
+	for (size_t i = 1; i < sorter->count; i++)
+		end = span_pack(end, &spans[i], &spans[i - 1]);
+
+	size_t size = (size_t)(end - begin);
+
 	vec_push(&sorter->runs,
-		 (struct run){.next = sorter->stored, .end = sorter->stored + sorter->count});
-	sorter->stored += sorter->count;
+		 (struct run){spans[0], offset, offset + size, begin, .filled = size});
+	sorter->buffered += size;
 	sorter->count = 0;
 }
 
 void sorter_add(struct sorter *sorter, const struct span *span)
 {
-	if (sorter->count == sorter->capacity)
-		store_run(sorter);
-	sorter->buffer[sorter->count++] = *span;
+	if (sorter->count == sorter->run_length)
+		pack_run(sorter);
+	sorter->unsorted[sorter->count++] = *span;
 }
 
-static void refill(struct sorter *sorter, struct run *run)
+/* Returns false at the run's end, and on an error. */
+static bool advance(struct sorter *sorter, struct run *run)
 {
-	run->at = 0;
-	run->filled = min_u64(sorter->share_size, run->end - run->next);
-	if (!sorter->error)
-		sorter->error =
-			io_read_at(sorter->scratch, run->share, run->filled * sizeof(struct span),
-				   run->next * sizeof(struct span));
-	run->next += run->filled;
+	uint64_t left = run->end - run->next;
+
+	if (run->filled - run->at < min_u64(MAX_PACKED_BYTES, left)) {
+		run->at = 0;
+		run->filled = min_u64(sorter->share_bytes, left);
+		sorter->error = io_read_at(sorter->scratch, run->share, run->filled, run->next);
+	}
+	if (!left || sorter->error)
+		return false;
+
+	const char *from = run->share + run->at;
+	size_t size = (size_t)(span_unpack(from, &run->first) - from);
+
+	run->at += size;
+	run->next += size;
+	return true;
 }
 
+/* Equal spans stay in the order in which they were added, which is that of their runs' shares. */
+static bool comes_before(const struct sorter *sorter, const struct run *a, const struct run *b)
+{
+	int order = sorter->order(&a->first, &b->first);
+
+	return order ? order < 0 : a->share < b->share;
+}
+
+/* The top has a single child: one run mostly stays ahead, and then one comparison shows it. */
 static void sift_down(struct sorter *sorter, size_t parent)
 {
 	struct run *runs = sorter->runs.items;
@@ -119,10 +173,9 @@ static void sift_down(struct sorter *sorter, size_t parent)
 	for (;;) {
 		size_t least = parent;
 
-		for (size_t child = 2 * parent + 1;
-		     child <= 2 * parent + 2 && child < sorter->runs.count; child++) {
-			if (sorter->order(&runs[child].share[runs[child].at],
-					  &runs[least].share[runs[least].at]) < 0)
+		for (size_t child = max_u64(2 * parent, 1);
+		     child <= 2 * parent + 1 && child < sorter->runs.count; child++) {
+			if (comes_before(sorter, &runs[child], &runs[least]))
 				least = child;
 		}
 		if (least == parent)
@@ -136,25 +189,30 @@ static void sift_down(struct sorter *sorter, size_t parent)
 	}
 }
 
+static void share_buffer(struct sorter *sorter)
+{
+	char *share = sorter->buffer;
+
+	store_buffer(sorter);
+	sorter->share_bytes = sorter->buffer_bytes / sorter->runs.count;
+	if (sorter->share_bytes < MAX_PACKED_BYTES)
+		sorter->error = -EFBIG;
+	vec_for_each (run, &sorter->runs) {
+		run->share = share;
+		run->filled = 0;
+		share += sorter->share_bytes;
+	}
+}
+
 static void begin_merge(struct sorter *sorter)
 {
 	sorter->merging = true;
-	if (!sorter->runs.count) { /* it all fits: one run that never left memory */
-		sort_buffer(sorter);
-		if (sorter->count)
-			vec_push(&sorter->runs,
-				 (struct run){.share = sorter->buffer, .filled = sorter->count});
-		return;
-	}
-	store_run(sorter);
-	sorter->share_size = sorter->capacity / sorter->runs.count;
-	if (!sorter->share_size)
-		sorter->error = -EFBIG;
-	for (size_t i = sorter->runs.count; i-- > 0 && !sorter->error;) {
-		sorter->runs.items[i].share = sorter->buffer + i * sorter->share_size;
-		refill(sorter, &sorter->runs.items[i]);
+	if (sorter->count)
+		pack_run(sorter);
+	if (sorter->has_overflowed)
+		share_buffer(sorter);
+	for (size_t i = sorter->runs.count; i-- > 0;)
 		sift_down(sorter, i);
-	}
 }
 
 int sorter_next(struct sorter *sorter, struct span *ret)
@@ -164,13 +222,11 @@ int sorter_next(struct sorter *sorter, struct span *ret)
 	if (sorter->error || !sorter->runs.count)
 		return sorter->error;
 
-	struct run *first = &sorter->runs.items[0];
+	struct run *top = &sorter->runs.items[0];
 
-	*ret = first->share[first->at++];
-	if (first->at == first->filled)
-		refill(sorter, first);
-	if (!first->filled)
-		*first = sorter->runs.items[--sorter->runs.count];
+	*ret = top->first;
+	if (!advance(sorter, top))
+		*top = sorter->runs.items[--sorter->runs.count];
 	sift_down(sorter, 0);
 	return 1;
 }

@@ -1,16 +1,17 @@
-/* Sorts any number of spans in a fixed amount of memory. */
+/* Sorts spans in a fixed amount of memory. Equal ones keep their order. */
 #pragma once
 
 #include "timeline/span.h"
 
-/* A fitting capacity: 18 MB. */
+/* A fitting capacity: 20 MB in all, and enough to sort two billion. */
 #define SPANS_IN_MEMORY (1U << 18)
 
 struct sorter;
 
 typedef int span_order(const struct span *a, const struct span *b);
 
-/* Holds `capacity` spans in memory, and the rest in `scratch`, which stays the caller's. */
+/* Holds at least `capacity` spans in memory. `scratch` holds the rest, and stays the caller's.
+ */
 struct sorter *sorter_create(int scratch, size_t capacity, span_order *order);
 
 /* Leaves the room for so many spans, at the start of the scratch file, to another sorter. */

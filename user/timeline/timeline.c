@@ -23,13 +23,17 @@ static const struct step *next_step(const struct recording *recording, uint64_t 
 }
 
 /* The first beginning or end of a step that lies after `time_ns`. */
-static uint64_t next_step_edge(const struct recording *recording, uint64_t time_ns)
+static uint64_t next_step_edge(struct timeline *timeline, uint64_t time_ns)
 {
-	const struct step *step = next_step(recording, time_ns);
+	if (time_ns < timeline->unbroken_from_ns || time_ns >= timeline->unbroken_to_ns) {
+		const struct step *step = next_step(timeline->recording, time_ns);
 
-	if (!step)
-		return UINT64_MAX;
-	return step->begin_ns > time_ns ? step->begin_ns : step->end_ns;
+		timeline->unbroken_from_ns = time_ns;
+		timeline->unbroken_to_ns = !step		      ? NEVER
+					   : step->begin_ns > time_ns ? step->begin_ns
+								      : step->end_ns;
+	}
+	return timeline->unbroken_to_ns;
 }
 
 const struct step *timeline_step_at(const struct timeline *timeline, uint64_t time_ns)
@@ -45,34 +49,34 @@ void timeline_add(struct timeline *timeline, const struct span *span)
 	timeline->span_count += span->kind != SPAN_CALL_SITE;
 }
 
-void timeline_place(struct timeline *timeline, struct span span)
+void timeline_place(struct timeline *timeline, struct span *span)
 {
 	const struct recording *recording = timeline->recording;
 	const struct worker_thread *worker =
-		span.tid == recording->loop_tid ? NULL : recording_worker(recording, span.tid);
+		span->tid == recording->loop_tid ? NULL : recording_worker(recording, span->tid);
 	uint64_t begin_ns =
-		max_u64(recording->begin.time_ns, worker && !span.begin_ns ? worker->since_ns : 0);
+		max_u64(recording->begin.time_ns, worker && !span->begin_ns ? worker->since_ns : 0);
 	uint64_t end_ns = min_u64(recording->end.time_ns, worker ? worker->until_ns : NEVER);
 
-	if (span.end_ns <= begin_ns || span.begin_ns >= end_ns || span.end_ns < span.begin_ns)
+	if (span->end_ns <= begin_ns || span->begin_ns >= end_ns || span->end_ns < span->begin_ns)
 		return;
-	span.origin_ns = span.begin_ns;
-	if (span.begin_ns < begin_ns) {
-		span.begin_ns = begin_ns;
-		span.flags |= SPAN_CUT_START;
+	span->origin_ns = span->begin_ns;
+	if (span->begin_ns < begin_ns) {
+		span->begin_ns = begin_ns;
+		span->flags |= SPAN_CUT_START;
 	}
-	if (span.end_ns > end_ns) {
-		span.end_ns = end_ns;
-		span.flags |= SPAN_CUT_END;
+	if (span->end_ns > end_ns) {
+		span->end_ns = end_ns;
+		span->flags |= SPAN_CUT_END;
 	}
-	while (span.tid == recording->loop_tid &&
-	       next_step_edge(recording, span.begin_ns) < span.end_ns) {
-		struct span rest = span_split(&span, next_step_edge(recording, span.begin_ns));
+	while (span->tid == recording->loop_tid &&
+	       next_step_edge(timeline, span->begin_ns) < span->end_ns) {
+		struct span rest = span_split(span, next_step_edge(timeline, span->begin_ns));
 
-		timeline_add(timeline, &span);
-		span = rest;
+		timeline_add(timeline, span);
+		*span = rest;
 	}
-	timeline_add(timeline, &span);
+	timeline_add(timeline, span);
 }
 
 uint32_t timeline_add_name(struct timeline *timeline, const char *name)

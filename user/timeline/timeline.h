@@ -52,6 +52,7 @@ struct timeline {
 	uint64_t lost_events, lost_markers, failed_reads;
 	VEC(struct gap) gaps; /* the first thousand */
 
+	uint64_t unbroken_from_ns, unbroken_to_ns; /* no step edge lies between these */
 	struct sorter *sorter;
 	struct nester nester;
 	struct owners owners;
@@ -71,8 +72,8 @@ const struct step *timeline_step_at(const struct timeline *timeline, uint64_t ti
 /* The rest of these build it. */
 void timeline_begin(struct timeline *timeline, const struct recording *recording, int scratch);
 
-/* Cuts the span to the window, and splits it at step edges. */
-void timeline_place(struct timeline *timeline, struct span span);
+/* Cuts the span to the window, and splits it at step edges, which leaves it changed. */
+void timeline_place(struct timeline *timeline, struct span *span);
 void timeline_add(struct timeline *timeline, const struct span *span);
 uint32_t timeline_add_name(struct timeline *timeline, const char *name);
 uint32_t timeline_add_kernel_name(struct timeline *timeline, const char *mangled);

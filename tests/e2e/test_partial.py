@@ -91,20 +91,15 @@ def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
     assert f"{trace.info['lost_events']} events were lost" in session.err.text
 
 
+def with_scratch_of(size):
+    mount = f'mount -t tmpfs -o size={size} none /mnt && exec "$@"'
+    return {"prefix": ["unshare", "--mount", "sh", "-c", mount, "-"], "env": {"TMPDIR": "/mnt"}}
+
+
 def test_a_scratch_directory_that_fills_up(trainer, profbpf):
-    small = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=2m none /mnt && exec "$@"',
-        "-",
-    ]
     gated = trainer("flood", "--gated", "--before", 0)
     schedule = ["--wait", 0, "--warmup", 0]
-    session = profbpf(
-        "--pid", gated.pid, *schedule, prefix=small, env={"TMPDIR": "/mnt"}
-    ).attached()
+    session = profbpf("--pid", gated.pid, *schedule, **with_scratch_of("2m")).attached()
     gated.step()
     trace = session.trace()
 
@@ -112,6 +107,18 @@ def test_a_scratch_directory_that_fills_up(trainer, profbpf):
     assert "TMPDIR" in trace.info["warnings"][0]
     assert 10_000 < len(trace.named("aten::neg_")) < 300_000
     assert trace.steps[0].end - trace.named("aten::neg_")[-1].end < 1_000_000
+
+
+def test_a_window_too_large_for_memory_is_sorted_in_the_directory_that_it_filled(trainer, profbpf):
+    gated = trainer("flood", "--gated", "--before", 0)
+    options = ["--wait", 0, "--warmup", 0, "--active", 99, "--to", "none"]
+    session = profbpf("--pid", gated.pid, *options, released=True, **with_scratch_of("80m"))
+    session.attached().pump(gated)
+
+    assert session.wait() == 0, session.err.text
+    assert "TMPDIR" in session.err.text
+    (row,) = (row for row in session.table() if row["Name"] == "aten::neg_")
+    assert int(row["# of Calls"]) > 1_200_000
 
 
 def test_a_window_that_reaches_its_size_limit(trainer, profbpf, source):

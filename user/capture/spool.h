@@ -42,3 +42,7 @@ typedef void spool_visitor(void *context, const struct rec_header *record);
 
 /* Visits the records from `offset` to `end` in the order they were written. */
 int spool_read(int fd, uint64_t offset, uint64_t end, spool_visitor *visit, void *context);
+
+/* The same for a window, once: on a disk that is short of room, its records make way as they are
+ * read. */
+int spool_consume(const struct recording *recording, spool_visitor *visit, void *context);

@@ -117,6 +117,26 @@ TEST(a_late_window_moves_and_the_next_keeps_its_place)
 	assert_false(wanted(&rig));
 }
 
+TEST(only_the_moments_around_the_last_window_s_end_are_the_finish)
+{
+	RIG(.schedule = {.active = 2, .repeat = 2});
+
+	arm(&rig);
+	for (int step = 0; step < 4; step++) {
+		begin_steps(&rig, 1, 100);
+		assert_false(windows_are_finishing(&rig.windows, rig.now_ns));
+		assert_int_equal(windows_are_finishing(&rig.windows, rig.now_ns + 95 * NS_PER_MS),
+				 step == 3);
+	}
+	assert_false(windows_are_finishing(&rig.windows, rig.now_ns + NS_PER_S)); /* it hangs */
+	begin_steps(&rig, 1, 100);
+	assert_true(windows_are_finishing(&rig.windows, rig.now_ns));
+	assert_false(windows_are_finishing(&rig.windows, rig.now_ns + NS_PER_S));
+	for (struct recording *taken; (taken = take(&rig, true));)
+		recording_free(&taken);
+	assert_false(windows_are_finishing(&rig.windows, rig.now_ns));
+}
+
 TEST(only_unprobed_steps_are_the_baseline)
 {
 	RIG(.schedule = {.active = 2, .repeat = 1});
@@ -273,6 +293,7 @@ int main(void)
 		cmocka_unit_test(slow_warmup_is_probed_for_one_step_only),
 		cmocka_unit_test(quick_steps_are_armed_by_time),
 		cmocka_unit_test(a_late_window_moves_and_the_next_keeps_its_place),
+		cmocka_unit_test(only_the_moments_around_the_last_window_s_end_are_the_finish),
 		cmocka_unit_test(only_unprobed_steps_are_the_baseline),
 		cmocka_unit_test(a_cut_keeps_the_unfinished_step),
 		cmocka_unit_test(no_steps_lead_to_a_time_window),

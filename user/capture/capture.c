@@ -16,6 +16,9 @@
 /* For the first two steps, which show whether steps are quick. */
 #define PACE_WAIT_NS (250 * NS_PER_MS)
 
+/* Attaching that takes longer is waiting for something slow. */
+#define PROMPT_ATTACH_NS (250 * NS_PER_MS)
+
 #define TRAINER_EXITED "the trainer exited"
 
 static void on_boundary(void *context, struct moment at, struct step_role role)
@@ -372,6 +375,15 @@ static bool window_is_full(const struct capture *capture)
 	       capture->max_window_bytes;
 }
 
+static void note_resident(struct capture *capture, uint64_t now_ns)
+{
+	if (!capture->windows.open || now_ns < capture->resident_due_ns)
+		return;
+	capture->resident_due_ns = now_ns + CAPTURE_POLL_MS * NS_PER_MS;
+	recorder_note_resident(&capture->recorder, process_anonymous_bytes(&capture->process),
+			       now_ns);
+}
+
 void capture_poll(struct capture *capture)
 {
 	struct windows *windows = &capture->windows;
@@ -389,10 +401,7 @@ void capture_poll(struct capture *capture)
 		struct moment now = drain(capture);
 
 		windows_tick(windows, now);
-		if (windows->open)
-			recorder_note_resident(&capture->recorder,
-					       process_anonymous_bytes(&capture->process),
-					       now.time_ns);
+		note_resident(capture, now.time_ns);
 		progress_tick(&capture->progress, now.time_ns);
 		if (waits_in_vain(capture, now.time_ns))
 			capture_stop(capture, "epochs and phases need a DataLoader on the loop's "
@@ -401,6 +410,14 @@ void capture_poll(struct capture *capture)
 			capture_stop(capture, NULL);
 	}
 	poll_probes(capture, clock_now_ns());
+}
+
+bool capture_wants_prompt_poll(const struct capture *capture)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	return capture->member.ready_ns ? windows_are_finishing(&capture->windows, now_ns)
+					: now_ns - capture->started_ns < PROMPT_ATTACH_NS;
 }
 
 bool capture_is_over(const struct capture *capture)

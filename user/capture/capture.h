@@ -33,6 +33,11 @@ void capture_destroy(struct capture **capture);
 
 void capture_poll(struct capture *capture);
 
+/* For the moments in which the user waits on each poll: while attaching, and for the last file. */
+#define CAPTURE_PROMPT_POLL_MS 1
+
+bool capture_wants_prompt_poll(const struct capture *capture);
+
 /* Ends it early. A window that is open becomes a partial recording, for `reason`. */
 void capture_stop(struct capture *capture, const char *reason);
 

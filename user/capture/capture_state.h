@@ -33,5 +33,5 @@ struct capture {
 	uint64_t max_window_bytes;
 	long rank, world_size;
 	bool stopped;
-	uint64_t started_ns;
+	uint64_t started_ns, resident_due_ns;
 };

@@ -26,6 +26,10 @@
 #define HOLD_FOR_RULE_NS (10 * NS_PER_S)
 #define MAX_QUEUED 64
 
+/* Around the last window's end. */
+#define FINISHING_BEFORE_NS (15 * NS_PER_MS)
+#define FINISHING_AFTER_NS (60 * NS_PER_MS)
+
 static bool is_timed(const struct windows *windows)
 {
 	return windows->options.duration_ns != 0;
@@ -400,6 +404,23 @@ bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint
 
 	return step_ns && (double)(windows->first_active - windows->begun + 1) * (double)step_ns <
 				  (double)(lead_ns(windows->probes) + min_u64(elapsed_ns, step_ns));
+}
+
+bool windows_are_finishing(const struct windows *windows, uint64_t now_ns)
+{
+	const struct schedule *schedule = &windows->options.schedule;
+
+	if (!windows->queue.count || is_timed(windows) ||
+	    schedule_has_cycle(schedule, windows->cycle + windows->open))
+		return false;
+
+	const struct recording *last = *vec_last(&windows->queue);
+	uint64_t end_ns = windows->open ? windows->last.time_ns +
+						  (schedule->active - last->counted_steps) *
+							  pace_percentile(&windows->pace.all, 50)
+					: last->end.time_ns;
+
+	return now_ns + FINISHING_BEFORE_NS > end_ns && now_ns < end_ns + FINISHING_AFTER_NS;
 }
 
 static bool is_worth_holding(const struct windows *windows, uint64_t now_ns, bool rule_settled)

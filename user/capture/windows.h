@@ -89,6 +89,9 @@ bool windows_drop_timed(struct windows *windows);
 /* `hits`: operator hits since a counted step last began. */
 bool windows_want_operators(const struct windows *windows, uint64_t now_ns, uint64_t hits);
 
+/* Whether the last window is about to end, or has just ended and is held back. */
+bool windows_are_finishing(const struct windows *windows, uint64_t now_ns);
+
 /*
  * The oldest closed recording, which the caller now owns, or NULL. Unless `hurry`, it may be held
  * back briefly for the step rule to settle, or for unrecorded steps to compare it with. It is

@@ -133,6 +133,15 @@ static bool poll_target(struct session *session, struct target *target)
 	return target->capture;
 }
 
+static int poll_interval_ms(const struct session *session)
+{
+	vec_for_each (target, &session->targets.list) {
+		if (target->capture && capture_wants_prompt_poll(target->capture))
+			return CAPTURE_PROMPT_POLL_MS;
+	}
+	return CAPTURE_POLL_MS;
+}
+
 static void start_captures(struct session *session)
 {
 	vec_for_each (target, &session->targets.list) {
@@ -208,7 +217,7 @@ static int profile(struct session *session)
 	while (busy) {
 		if (!session->options->command) /* or Ctrl-Z stops the trainer too */
 			revival_set(LONGEST_STOP_NS);
-		events_wait(&session->events, CAPTURE_POLL_MS);
+		events_wait(&session->events, poll_interval_ms(session));
 
 		uint64_t drained_ns = clock_now_ns();
 

@@ -129,6 +129,9 @@ TEST(only_the_moments_around_the_last_window_s_end_are_the_finish)
 				 step == 3);
 	}
 	assert_false(windows_are_finishing(&rig.windows, rig.now_ns + NS_PER_S)); /* it hangs */
+	windows_revise(&rig.windows, (struct step_role){.is_aside = true});
+	assert_false(windows_are_finishing(&rig.windows, rig.now_ns + 95 * NS_PER_MS));
+	windows_revise(&rig.windows, (struct step_role){0});
 	begin_steps(&rig, 1, 100);
 	assert_true(windows_are_finishing(&rig.windows, rig.now_ns));
 	assert_false(windows_are_finishing(&rig.windows, rig.now_ns + NS_PER_S));

@@ -416,8 +416,10 @@ bool capture_wants_prompt_poll(const struct capture *capture)
 {
 	uint64_t now_ns = clock_now_ns();
 
-	return capture->member.ready_ns ? windows_are_finishing(&capture->windows, now_ns)
-					: now_ns - capture->started_ns < PROMPT_ATTACH_NS;
+	if (capture->member.ready_ns)
+		return windows_are_finishing(&capture->windows, now_ns);
+	/* The search for a function spins during each poll. */
+	return !capture->function.name && now_ns - capture->started_ns < PROMPT_ATTACH_NS;
 }
 
 bool capture_is_over(const struct capture *capture)

@@ -411,6 +411,7 @@ bool windows_are_finishing(const struct windows *windows, uint64_t now_ns)
 	const struct schedule *schedule = &windows->options.schedule;
 
 	if (!windows->queue.count || is_timed(windows) ||
+	    (windows->open && windows->role.is_aside) ||
 	    schedule_has_cycle(schedule, windows->cycle + windows->open))
 		return false;
 

@@ -195,6 +195,11 @@ class Profbpf(Process):
         return only
 
 
+def with_scratch_of(size):
+    mount = f'mount -t tmpfs -o size={size} none /mnt && exec "$@"'
+    return {"prefix": ["unshare", "--mount", "sh", "-c", mount, "-"], "env": {"TMPDIR": "/mnt"}}
+
+
 def wait_until(condition):
     """For the few events that nothing announces."""
     deadline = time.monotonic() + DEADLINE

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import shared_memory
-from processes import wait_until
+from processes import wait_until, with_scratch_of
 from test_gpu_timeline import CALLS, SCALE, calls_of, is_complete, troubles
 from traces import whole
 
@@ -252,3 +252,13 @@ def test_a_trainer_that_writes_over_the_ring_is_told_on(mid_window):
 
     assert "wrote over CUPTI's records" in str(troubles(session.trace()))
     gated.finish()
+
+
+def test_kernels_that_fill_the_scratch_directory_are_still_sorted(gpu_trainer, capture):
+    gated = gpu_trainer("launch_storm", each=10_000)
+    options = ["--wait", 0, "--warmup", 0, "--active", 16, "--to", "none"]
+    session = capture(gated, *options, released=True, **with_scratch_of("80m"))
+
+    assert session.wait() == 0, session.err.text
+    assert "partial trace: the scratch directory (TMPDIR)" in session.err.text
+    assert max(int(row["# of Calls"]) for row in session.table()) > 300_000

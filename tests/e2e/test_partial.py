@@ -4,6 +4,7 @@ import signal
 import time
 
 import pytest
+from processes import with_scratch_of
 
 
 @pytest.fixture
@@ -89,11 +90,6 @@ def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
     beside_operators = per_step / 20  # thread states and samples are lost too
     assert 0 <= seen_hits + trace.info["lost_events"] - 2 * 3 * per_step < beside_operators
     assert f"{trace.info['lost_events']} events were lost" in session.err.text
-
-
-def with_scratch_of(size):
-    mount = f'mount -t tmpfs -o size={size} none /mnt && exec "$@"'
-    return {"prefix": ["unshare", "--mount", "sh", "-c", mount, "-"], "env": {"TMPDIR": "/mnt"}}
 
 
 def test_a_scratch_directory_that_fills_up(trainer, profbpf):

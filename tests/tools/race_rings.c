@@ -112,7 +112,7 @@ int main(void)
 	gpu_ring_write_tick((struct gpu_tick){0});
 	read_rings(&pool, &reader);
 	spool_flush(reader.spool);
-	spool_read(reader.spool->fd, 0, reader.spool->stored, count_call, &calls);
+	spool_read(reader.spool->fd, 0, reader.spool->stored, 0, count_call, &calls);
 
 	printf("%" PRIu64 " written; operators: %" PRIu64 " read, %" PRIu32 " lost; calls: %" PRIu64
 	       " read, %" PRIu32 " lost\n",

@@ -53,7 +53,7 @@ static void count_spool(struct ring *ring)
 	struct spool *spool = ring->reader.spool;
 
 	spool_flush(spool);
-	assert_int_equal(spool_read(spool->fd, 0, spool->stored, count_record, ring), 0);
+	assert_int_equal(spool_read(spool->fd, 0, spool->stored, 0, count_record, ring), 0);
 }
 
 static void write_kernels(uint64_t count)

@@ -4,9 +4,12 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #include "base/log.h"
+
+#define CRAMPED_BYTES (256U << 20)
 
 int io_write(int fd, const void *data, size_t size)
 {
@@ -85,6 +88,21 @@ int io_try_writing(int fd)
 	cleanup_free char *zeros = xcalloc(size, 1);
 
 	return io_write(fd, zeros, size);
+}
+
+void io_release(int fd, uint64_t from, uint64_t to)
+{
+	if (from < to)
+		fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)from,
+			  (off_t)(to - from));
+}
+
+void io_release_if_cramped(int fd, uint64_t from, uint64_t to)
+{
+	struct statvfs disk;
+
+	if (from < to && !fstatvfs(fd, &disk) && disk.f_bavail * disk.f_frsize < CRAMPED_BYTES)
+		io_release(fd, from, to);
 }
 
 const char *io_scratch_directory(void)

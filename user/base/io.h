@@ -21,6 +21,12 @@ int io_open_beneath(int dir, const char *path, int flags);
 /* Writes a megabyte. That finds quotas too, which free-space figures do not show. */
 int io_try_writing(int fd);
 
+/* Gives a stretch's disk space back, where the file system can. It reads as zeros afterwards. */
+void io_release(int fd, uint64_t from, uint64_t to);
+
+/* The same, if room is short. Many file systems first write the stretch out, which is slow. */
+void io_release_if_cramped(int fd, uint64_t from, uint64_t to);
+
 /* $TMPDIR, or /var/tmp: /tmp is often memory. */
 const char *io_scratch_directory(void);
 

@@ -375,6 +375,17 @@ static bool window_is_full(const struct capture *capture)
 	       capture->max_window_bytes;
 }
 
+/* The GPU's records may take all the room, so the host's few must not wait in memory beside them.
+ */
+static bool scratch_is_full(struct capture *capture)
+{
+	const struct spool *of_gpu = capture->gpu.cupti.reader.spool;
+
+	if (of_gpu && capture->windows.open)
+		spool_flush(&capture->recorder.spool);
+	return capture->recorder.spool.error || (of_gpu && of_gpu->error);
+}
+
 static void note_resident(struct capture *capture, uint64_t now_ns)
 {
 	if (!capture->windows.open || now_ns < capture->resident_due_ns)
@@ -392,7 +403,7 @@ void capture_poll(struct capture *capture)
 		capture_stop(capture, TRAINER_EXITED);
 	else if (programs_counters(capture->probes.programs).execs)
 		capture_stop(capture, "the trainer replaced itself with another program");
-	else if (capture->recorder.spool.error)
+	else if (scratch_is_full(capture))
 		capture_stop(capture, SCRATCH_FULL);
 	else if (window_is_full(capture))
 		capture_stop(capture, "the window reached its size limit (--max-window)");

@@ -1,8 +1,6 @@
 #include "capture/spool.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/statvfs.h>
 
 #include "base/io.h"
 #include "base/log.h"
@@ -77,19 +75,13 @@ void spool_append_span(struct spool *spool, struct spool_span span, const char *
 		memcpy(spool->buffer + spool->buffered - input_bytes, inputs, input_bytes);
 }
 
-static void release(int fd, uint64_t offset)
-{
-	fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)offset);
-}
-
 void spool_release(struct spool *spool, uint64_t offset)
 {
-	release(spool->fd, offset);
+	io_release(spool->fd, 0, offset);
 }
 
-/* Releases what it has read before `spent`. */
-static int read_records(int fd, uint64_t offset, uint64_t end, uint64_t spent, spool_visitor *visit,
-			void *context)
+int spool_read(int fd, uint64_t offset, uint64_t end, uint64_t spent, spool_visitor *visit,
+	       void *context)
 {
 	cleanup_free char *buffer = xcalloc(SPOOL_BUFFER_BYTES, 1);
 
@@ -110,25 +102,7 @@ static int read_records(int fd, uint64_t offset, uint64_t end, uint64_t spent, s
 		if (!used)
 			return -EBADMSG;
 		offset += used;
-		if (spent)
-			release(fd, min_u64(offset, spent));
+		io_release_if_cramped(fd, 0, min_u64(offset, spent));
 	}
 	return 0;
-}
-
-int spool_read(int fd, uint64_t offset, uint64_t end, spool_visitor *visit, void *context)
-{
-	return read_records(fd, offset, end, 0, visit, context);
-}
-
-/* Not always: many file systems write out what they are asked to release, which is slow. */
-int spool_consume(const struct recording *recording, spool_visitor *visit, void *context)
-{
-	uint64_t begin = recording->begin.spool_offset, end = recording->spool_end;
-	struct statvfs disk;
-	bool is_cramped = !fstatvfs(recording->spool, &disk) &&
-			  disk.f_bavail * disk.f_frsize < 2 * (end - min_u64(begin, end));
-
-	return read_records(recording->spool, begin, end,
-			    is_cramped ? recording->end.spool_offset : 0, visit, context);
 }

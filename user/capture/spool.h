@@ -40,9 +40,9 @@ void spool_release(struct spool *spool, uint64_t offset);
 
 typedef void spool_visitor(void *context, const struct rec_header *record);
 
-/* Visits the records from `offset` to `end` in the order they were written. */
-int spool_read(int fd, uint64_t offset, uint64_t end, spool_visitor *visit, void *context);
-
-/* The same for a window, once: on a disk that is short of room, its records make way as they are
- * read. */
-int spool_consume(const struct recording *recording, spool_visitor *visit, void *context);
+/*
+ * Visits the records from `offset` to `end` in the order they were written. Those before `spent`
+ * are not needed again, and may be freed.
+ */
+int spool_read(int fd, uint64_t offset, uint64_t end, uint64_t spent, spool_visitor *visit,
+	       void *context);

@@ -304,7 +304,9 @@ int timeline_init(struct timeline *timeline, const struct recording *recording, 
 	sorter_skip(timeline->sorter, gpu_merge_room(&recording->gpu));
 	add_steps(timeline);
 
-	int error = spool_consume(recording, on_record, &builder);
+	int error =
+		spool_read(recording->spool, recording->begin.spool_offset, recording->spool_end,
+			   recording->end.spool_offset, on_record, &builder);
 
 	frames_cut(&builder.frames, recording->end.time_ns);
 	calls_cut(&builder.calls, recording->end.time_ns);

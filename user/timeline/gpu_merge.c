@@ -270,7 +270,8 @@ int gpu_merge(struct timeline *timeline, int scratch)
 	gpu_clock_init(&merge.clock, &gpu->clock);
 	timeline->gpu.clock_step_ns = merge.clock.largest_step_ns;
 
-	int error = spool_read(gpu->spool, gpu->spool_begin, gpu->spool_end, on_record, &merge);
+	int error = spool_read(gpu->spool, gpu->spool_begin, gpu->spool_end, gpu->spool_shared,
+			       on_record, &merge);
 
 	if (!error)
 		error = join(&merge);

@@ -14,9 +14,9 @@
 #define RUN_SPANS 8192
 
 struct run {
-	struct span first;  /* of those that are left */
-	uint64_t next, end; /* in the file, real or not: what follows `first` */
-	char *share;	    /* its part of the buffer, which holds `next` at `at` */
+	struct span first;	   /* of those that are left */
+	uint64_t begin, next, end; /* in the file, real or not; `next` follows `first` */
+	char *share;		   /* its part of the buffer, which holds `next` at `at` */
 	size_t at, filled;
 };
 
@@ -124,7 +124,7 @@ static void pack_run(struct sorter *sorter)
 	size_t size = (size_t)(end - begin);
 
 	vec_push(&sorter->runs,
-		 (struct run){spans[0], offset, offset + size, begin, .filled = size});
+		 (struct run){spans[0], offset, offset, offset + size, begin, .filled = size});
 	sorter->buffered += size;
 	sorter->count = 0;
 }
@@ -142,6 +142,7 @@ static bool advance(struct sorter *sorter, struct run *run)
 	uint64_t left = run->end - run->next;
 
 	if (run->filled - run->at < min_u64(MAX_PACKED_BYTES, left)) {
+		io_release_if_cramped(sorter->scratch, run->begin, run->next);
 		run->at = 0;
 		run->filled = min_u64(sorter->share_bytes, left);
 		sorter->error = io_read_at(sorter->scratch, run->share, run->filled, run->next);

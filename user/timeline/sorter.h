@@ -1,17 +1,16 @@
-/* Sorts spans in a fixed amount of memory. Equal ones keep their order. */
+/* Sorts more spans than fit in memory. Equal ones keep their order. */
 #pragma once
 
 #include "timeline/span.h"
 
-/* A fitting capacity: 20 MB in all, and enough to sort two billion. */
+/* A fitting capacity: about 20 MB, and 15 bytes for every thousand spans up to two billion. */
 #define SPANS_IN_MEMORY (1U << 18)
 
 struct sorter;
 
 typedef int span_order(const struct span *a, const struct span *b);
 
-/* Holds at least `capacity` spans in memory. `scratch` holds the rest, and stays the caller's.
- */
+/* Holds `capacity` spans or more in memory, and the rest in the caller's `scratch`. */
 struct sorter *sorter_create(int scratch, size_t capacity, span_order *order);
 
 /* Leaves the room for so many spans, at the start of the scratch file, to another sorter. */

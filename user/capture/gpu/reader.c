@@ -260,6 +260,7 @@ void gpu_reader_hand_over(struct gpu_reader *reader, struct recording *recording
 	gpu->catalog = &reader->catalog;
 	gpu->spool = reader->spool->fd;
 	gpu->spool_begin = offset_at(reader, recording->begin.time_ns);
+	gpu->spool_shared = offset_at(reader, recording->end.time_ns);
 	gpu->spool_end = reader->spool->stored;
 	vec_for_each (sample, &reader->clock) {
 		if (sample->time_ns <= recording->begin.time_ns)

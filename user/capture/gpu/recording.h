@@ -37,6 +37,7 @@ struct gpu_recording {
 	bool is_pending;		   /* its last records are still to come */
 	int spool;
 	uint64_t spool_begin, spool_end;
+	uint64_t spool_shared; /* from here on, the next window may need the records too */
 	clock_samples clock;
 
 	const struct kernel_libraries *kernel_libraries; /* or NULL */

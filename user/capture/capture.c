@@ -375,14 +375,10 @@ static bool window_is_full(const struct capture *capture)
 	       capture->max_window_bytes;
 }
 
-/* The GPU's records may take all the room, so the host's few must not wait in memory beside them.
- */
-static bool scratch_is_full(struct capture *capture)
+static bool scratch_is_full(const struct capture *capture)
 {
 	const struct spool *of_gpu = capture->gpu.cupti.reader.spool;
 
-	if (of_gpu && capture->windows.open)
-		spool_flush(&capture->recorder.spool);
 	return capture->recorder.spool.error || (of_gpu && of_gpu->error);
 }
 
@@ -413,6 +409,9 @@ void capture_poll(struct capture *capture)
 
 		windows_tick(windows, now);
 		note_resident(capture, now.time_ns);
+		/* Records that wait in memory would be lost if another writer filled the disk. */
+		if (windows->open)
+			spool_flush(&capture->recorder.spool);
 		progress_tick(&capture->progress, now.time_ns);
 		if (waits_in_vain(capture, now.time_ns))
 			capture_stop(capture, "epochs and phases need a DataLoader on the loop's "

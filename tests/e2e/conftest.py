@@ -113,6 +113,14 @@ def profbpf(build, tmp_path, started, request):
 
 
 @pytest.fixture
+def own_cache(tmp_path):
+    """A prefix that gives profbpf a site cache of this test's own, empty at first."""
+    run = tmp_path / "run"
+    run.mkdir()
+    return ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /run && exec "$@"', run]
+
+
+@pytest.fixture
 def record(profbpf):
     """Attaches to a gated trainer and records its steps 1 to `active`."""
 

@@ -131,11 +131,9 @@ def test_quick_steps_keep_their_numbers_when_attaching_is_quick(trainer, profbpf
 
 
 @pytest.mark.matrix
-def test_a_second_attach_takes_its_sites_from_the_cache(trainer, capture, tmp_path):
-    gated, run = trainer("plain", "--gated"), tmp_path / "run"
-    run.mkdir()
-    own_run = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /run && exec "$@"', run]
-    first, second = (capture(gated, prefix=own_run) for _ in "12")
+def test_a_second_attach_takes_its_sites_from_the_cache(trainer, capture, own_cache):
+    gated = trainer("plain", "--gated")
+    first, second = (capture(gated, prefix=own_cache) for _ in "12")
 
     assert ["from the cache" in one.err.text for one in (first, second)] == [False, True]
     trees = [[step.operator_tree() for step in one.trace().steps] for one in (first, second)]

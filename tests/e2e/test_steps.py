@@ -101,6 +101,20 @@ def test_attaching_as_validation_ends(trainer, profbpf, batches_left):
     assert phases == ["train"] * 5 + ["validation"] * 3 + ["train"] * 5
 
 
+def test_stacks_become_readable_as_validation_ends(trainer, profbpf, own_cache):
+    """A first attach sees markers while its search for operators runs, and stacks only after."""
+    gated = trainer("validating", "--gated", "--before=2")
+    session = profbpf("-v", "--pid", gated.pid, "--profile-iters=2", "--by-epoch", prefix=own_cache)
+    session.probes_are("marker", "placed")
+    session.suspend()
+    for _ in range(3 + 3):  # only the fetch that finds validation's end is left
+        gated.step()
+    session.resume()
+    session.attached().pump(gated)
+    phases = [step[0] for step in contents(session.trace())]
+    assert phases == ["train"] * 5 + ["validation"] * 3 + ["train"] * 5
+
+
 @pytest.mark.parametrize("options", ["--profile-iters=1 --by-epoch", "--phase=validation"])
 def test_a_loop_that_cannot_show_epochs_or_phases(trainer, profbpf, options):
     session = profbpf("--pid", trainer("prefetching").pid, "--step-timeout=3s", *options.split())

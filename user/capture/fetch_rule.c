@@ -135,6 +135,7 @@ static void on_fetch(struct step_rule *rule, const struct marker_event *event)
 	enum phase phase = phase_at(rule, event->site);
 	bool begins_step = step_is_over(fetches, phase, event->at.time_ns);
 
+	fetches->visits_are_whole &= event->site.id != 0;
 	fetches->site = event->site;
 	fetches->outcome = FETCH_UNKNOWN;
 	fetches->began_pass = note_pass(fetches, phase, event->site.pass) || fetches->seed_ns ||
@@ -167,11 +168,9 @@ static void on_fetch_end(struct fetches *fetches, const struct marker_event *eve
 static void on_work(struct step_rule *rule)
 {
 	struct fetches *fetches = &rule->fetches;
+	bool saw_all = fetches->visits_are_whole;
 
-	bool saw_all =
-		fetches->has_ever_worked; /* else a site's other fetches came before we did */
-
-	fetches->has_ever_worked = true;
+	fetches->visits_are_whole = true;
 	if (fetches->worked)
 		return;
 	fetches->worked = true;

@@ -40,8 +40,8 @@ struct fetches {
 	uint64_t gaps_ns[RULE_RECENT_GAPS];
 	size_t gap_count;
 
-	bool has_ever_worked;
 	VEC(struct site_visits) visits; /* since the last work */
+	bool visits_are_whole;		/* none came before we did, or without its stack */
 	unsigned ran_out;		/* a bit for each phase whose loader has */
 	uint32_t passes[PHASE_COUNT];	/* the latest that each has shown */
 	bool step_begins_pass;

@@ -3,6 +3,8 @@
 import pytest
 
 BATCH, OPTIMIZER, BACKWARD = "batch: a step begins at the first", "optimizer:", "backward:"
+EPOCH = [("train", f"batch {index}") for index in range(5)]
+VALIDATION = [("validation",)] * 3
 
 
 def batches_per_step(trace):
@@ -85,9 +87,7 @@ def test_validation_is_told_from_training_by_its_place(trainer, capture):
 def test_epochs(trainer, capture, loop):
     trace = capture(trainer(loop, "--gated"), "--profile-iters=2", "--by-epoch").trace()
 
-    epoch = [("train", f"batch {index}") for index in range(5)]
-    between = [("validation",)] * 3 if loop == "validating" else []
-    assert contents(trace) == epoch + between + epoch
+    assert contents(trace) == EPOCH + (VALIDATION if loop == "validating" else []) + EPOCH
     assert trace.step_numbers == list(range(10))
     assert not trace.info["partial"]
 
@@ -97,22 +97,34 @@ def test_attaching_as_validation_ends(trainer, profbpf, batches_left):
     gated = trainer("validating", "--gated", f"--before={8 - batches_left}")
     session = profbpf("-v", "--pid", gated.pid, "--profile-iters=2", "--by-epoch").attached()
     session.pump(gated)
-    phases = [step[0] for step in contents(session.trace())]
-    assert phases == ["train"] * 5 + ["validation"] * 3 + ["train"] * 5
+    assert contents(session.trace()) == EPOCH + VALIDATION + EPOCH
 
 
-def test_stacks_become_readable_as_validation_ends(trainer, profbpf, own_cache):
+@pytest.fixture
+def epochs_with_late_stacks(trainer, profbpf, own_cache):
     """A first attach sees markers while its search for operators runs, and stacks only after."""
-    gated = trainer("validating", "--gated", "--before=2")
-    session = profbpf("-v", "--pid", gated.pid, "--profile-iters=2", "--by-epoch", prefix=own_cache)
-    session.probes_are("marker", "placed")
-    session.suspend()
-    for _ in range(3 + 3):  # only the fetch that finds validation's end is left
-        gated.step()
-    session.resume()
-    session.attached().pump(gated)
-    phases = [step[0] for step in contents(session.trace())]
-    assert phases == ["train"] * 5 + ["validation"] * 3 + ["train"] * 5
+
+    def run(loop, batches_without_stacks):
+        gated = trainer(loop, "--gated", "--before=2")
+        options = "-v", "--pid", gated.pid, "--profile-iters=2", "--by-epoch"
+        session = profbpf(*options, prefix=own_cache)
+        session.probes_are("marker", "placed")
+        session.suspend()
+        for _ in range(batches_without_stacks):
+            gated.step()
+        session.resume()
+        session.attached().pump(gated)
+        return contents(session.trace())
+
+    return run
+
+
+def test_stacks_come_for_only_the_end_of_validation(epochs_with_late_stacks):
+    assert epochs_with_late_stacks("validating", 3 + 3) == EPOCH + VALIDATION + EPOCH
+
+
+def test_a_draw_without_a_stack_begins_no_epoch(epochs_with_late_stacks):
+    assert epochs_with_late_stacks("numbered_shuffling", 1) == EPOCH + EPOCH
 
 
 @pytest.mark.parametrize("options", ["--profile-iters=1 --by-epoch", "--phase=validation"])

@@ -290,6 +290,7 @@ static void update_states(struct capture *capture, bool want_operators)
 	recorder->operators_since_ns = state->complete_since_ns;
 	recorder->markers_since_ns =
 		probe_set_state(probes->sets[GROUP_MARKERS])->complete_since_ns;
+	recorder->spans.lacks_sites = capture->details.prepared && !capture->details.has_python;
 
 	if (capture->stopped)
 		gpu_source_poll(&capture->gpu,

@@ -85,7 +85,7 @@ static void tell_steps(struct open_spans *spans, const struct open_span *span, u
 
 	if (!is_end && (span->kind & (MARKER_BATCH | MARKER_SEED)))
 		event.site = take_site(spans, span->tid);
-	if (span->kind == MARKER_SEED && event.site.id && !event.site.in_loader)
+	if (span->kind == MARKER_SEED && !event.site.in_loader && !spans->lacks_sites)
 		return;
 
 	/* A window that begins with this span needs the stack that came just before it. */

@@ -35,6 +35,7 @@ struct open_spans {
 	uint64_t lead_in_offset; /* of the latest stack that a marker sent ahead of itself */
 	uint32_t lead_in_tid;
 	struct map sites; /* by thread: the stack that came ahead of its next fetch or seed */
+	bool lacks_sites; /* for good, so that every seed must pass for a DataLoader's */
 	struct loop_site latest_site;
 	const struct stack_table *stacks;
 	VEC(struct backward_pass) passes; /* the latest */

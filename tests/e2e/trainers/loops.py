@@ -133,6 +133,14 @@ def numbered_persistent():
     return numbered(num_workers=2, persistent_workers=True)
 
 
+def numbered_shuffling():
+    """Each step draws as a DataLoader does when its pass begins."""
+    generator = torch.Generator()
+    for _ in numbered():
+        torch.randperm(2, generator=generator)
+        yield
+
+
 def skipping_updates():
     """GradScaler leaves out every second optimizer step."""
     job, scaler = Job(), torch.amp.GradScaler("cpu")

@@ -100,6 +100,13 @@ def test_attaching_as_validation_ends(trainer, profbpf, batches_left):
     assert contents(session.trace()) == EPOCH + VALIDATION + EPOCH
 
 
+def test_attaching_as_a_validation_within_an_epoch_ends(trainer, profbpf):
+    gated = trainer("validating_midway", "--gated", f"--before={2 + 3}")
+    session = profbpf("-v", "--pid", gated.pid, "--profile-iters=1", "--by-epoch").attached()
+    session.pump(gated)
+    assert contents(session.trace()) == EPOCH[:2] + VALIDATION + EPOCH[2:]
+
+
 @pytest.fixture
 def epochs_with_late_stacks(trainer, profbpf, own_cache):
     """A first attach sees markers while its search for operators runs, and stacks only after."""

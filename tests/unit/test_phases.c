@@ -43,12 +43,12 @@ static void ignore_close(void *context, struct recording *recording)
 }
 
 /* Returns the time at which the next marker comes. */
-static uint64_t feed(struct steps *steps, char letter, bool has_stack, uint64_t time_ns)
+static uint64_t feed(struct steps *steps, char letter, bool has_stack, struct moment at)
 {
 	bool is_fetch = strchr("TtVv", letter), has_batch = strchr("TV", letter);
 	struct marker_event event = {
-		.at.time_ns = time_ns,
-		.begin_ns = time_ns,
+		.at = at,
+		.begin_ns = at.time_ns,
 		.tid = 1,
 		.kind = is_fetch ? MARKER_BATCH : (letter == 'B' ? MARKER_BACKWARD : MARKER_SEED),
 		.site.id = is_fetch && has_stack ? 1 + !strchr("Tt", letter) : 0,
@@ -64,8 +64,8 @@ static uint64_t feed(struct steps *steps, char letter, bool has_stack, uint64_t 
 	return event.at.time_ns + (has_batch ? 20 * NS_PER_MS : 10 * NS_PER_US);
 }
 
-/* `phases` gets the first letter of each recorded step's. */
-static void record_two_epochs(const char *epoch, struct attach from, char phases[LONGEST])
+/* `phases` gets the first letter of each recorded step's. Returns where the window begins. */
+static size_t record_two_epochs(const char *epoch, struct attach from, char phases[LONGEST])
 {
 	const struct window_options options = {
 		.schedule = {.active = SCHEDULE_ENDLESS, .repeat = 1}, .epoch_limit = 2};
@@ -82,13 +82,15 @@ static void record_two_epochs(const char *epoch, struct attach from, char phases
 	for (size_t i = from.markers; i < EPOCHS_PLAYED * length; i++) {
 		if (i == from.counting)
 			windows_start(&windows, time_ns);
-		time_ns = feed(steps, epoch[i % length], i >= from.stacks, time_ns);
+		time_ns = feed(steps, epoch[i % length], i >= from.stacks,
+			       (struct moment){time_ns, i});
 	}
 	assert_int_equal(windows.queue.count, 1);
 	vec_for_each (step, &windows.queue.items[0]->steps) {
 		assert_in_range(strlen(phases), 0, LONGEST - 2);
 		phases[strlen(phases)] = phase_name(step->phase)[0];
 	}
+	return windows.queue.items[0]->begin.spool_offset;
 }
 
 static void check(const char *epoch, const char *expected)
@@ -128,12 +130,30 @@ TEST(loops_that_break_off)
 	check("rTBTBTBrVVV", "tttvvvttt");
 }
 
+TEST(validation_within_an_epoch)
+{
+	check("rTBTBrVVVvTBt", "ttvvvtttvvvt");
+	check("TBTBVVVvTBt", "ttvvvtttvvvt");
+	check("rTBTBrVVVTBt", "ttvvvtttvvvt");
+	check("rTBTBrVvTBt", "ttvtttvt");
+}
+
+TEST(an_epoch_whose_end_is_seen_first_is_followed_at_once)
+{
+	const struct attach at_its_end = {4, 4, 4};
+
+	assert_int_equal(record_two_epochs("TBTBt", at_its_end, (char[LONGEST]){0}), 4);
+	assert_int_equal(record_two_epochs("TBTBtVVv", at_its_end, (char[LONGEST]){0}), 7);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(training_alone),
 		cmocka_unit_test(validation_that_runs_its_loader_out),
 		cmocka_unit_test(loops_that_break_off),
+		cmocka_unit_test(validation_within_an_epoch),
+		cmocka_unit_test(an_epoch_whose_end_is_seen_first_is_followed_at_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

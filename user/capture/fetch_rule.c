@@ -154,14 +154,37 @@ static void on_fetch(struct step_rule *rule, const struct marker_event *event)
 		       fetches->role);
 }
 
-static void on_fetch_end(struct fetches *fetches, const struct marker_event *event)
+/* A site that has yet to show its phase passes for training, but may be ending a validation. */
+static bool phase_is_guessed(const struct step_rule *rule)
 {
+	const struct fetches *fetches = &rule->fetches;
+
+	return fetches->role.phase == PHASE_TRAIN && fetches->site.id &&
+	       !map_find(&rule->context->site_phases, fetches->site.id);
+}
+
+static void on_fetch_end(struct step_rule *rule, const struct marker_event *event)
+{
+	struct fetches *fetches = &rule->fetches;
+
 	fetches->outcome = event->outcome;
-	if (event->outcome == FETCH_EXHAUSTED)
+	if (event->outcome == FETCH_EXHAUSTED && phase_is_guessed(rule))
+		fetches->unclaimed_end = fetches->site.id;
+	else if (event->outcome == FETCH_EXHAUSTED)
 		fetches->ran_out |= PHASE_BIT(fetches->role.phase);
 	fetches->end_ns = event->at.time_ns;
 	fetches->seed_ns = 0;
 	fetches->wrappers.count = 0;
+}
+
+/* If the site whose loader ran out has turned out to train, that was an epoch's end. */
+static void claim_end(struct fetches *fetches)
+{
+	if (fetches->unclaimed_end && fetches->unclaimed_end == fetches->site.id) {
+		fetches->ran_out |= PHASE_BIT(PHASE_TRAIN);
+		fetches->step_begins_pass |= fetches->outcome != FETCH_EXHAUSTED;
+	}
+	fetches->unclaimed_end = 0;
 }
 
 /* The last site to fetch trains, and so does each that fetched once, as a second loader does. */
@@ -179,6 +202,7 @@ static void on_work(struct step_rule *rule)
 			learn(rule, visits->id, PHASE_TRAIN);
 	}
 	fetches->visits.count = 0;
+	claim_end(fetches);
 	if (fetches->site.phase)
 		return;
 	if (fetches->step_begins_pass && fetches->outcome != FETCH_EXHAUSTED)
@@ -212,7 +236,7 @@ void fetch_rule_feed(struct step_rule *rule, const struct marker_event *event)
 			on_work(rule);
 		fetches->wrappers.count = 0;
 	} else if (step_rule_is_outermost(event) && event->is_end) {
-		on_fetch_end(fetches, event);
+		on_fetch_end(rule, event);
 	} else if (step_rule_is_outermost(event)) {
 		on_fetch(rule, event);
 	}

@@ -43,6 +43,7 @@ struct fetches {
 	VEC(struct site_visits) visits; /* since the last work */
 	bool visits_are_whole;		/* none came before we did, or without its stack */
 	unsigned ran_out;		/* a bit for each phase whose loader has */
+	uint32_t unclaimed_end;		/* a site whose loader ran out before its phase showed */
 	uint32_t passes[PHASE_COUNT];	/* the latest that each has shown */
 	bool step_begins_pass;
 	struct step_role role;

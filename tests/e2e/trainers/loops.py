@@ -105,19 +105,30 @@ def managed():
         yield from decoding(count=1)
 
 
-def validating():
-    """Three batches that call aten::erf follow each epoch."""
+def validating(after=None):
+    """Three batches that call aten::erf follow each epoch, or its batch of that number."""
     job = Job()
     data, held_out = (DataLoader(TensorDataset(torch.randn(n, 4)), 2) for n in (10, 6))
+
+    def validate():
+        for batch in held_out:
+            with torch.no_grad():
+                job.model(batch[0].erf())
+            yield
+
     while True:
         for index, batch in enumerate(data):
             with torch.profiler.record_function(f"batch {index}"):
                 job.train(batch)
             yield
-        for batch in held_out:
-            with torch.no_grad():
-                job.model(batch[0].erf())
-            yield
+            if index == after:
+                yield from validate()
+        if after is None:
+            yield from validate()
+
+
+def validating_midway():
+    return validating(after=1)
 
 
 def numbered(**options):

@@ -45,11 +45,14 @@ def test_an_unknown_tensor_layout(trainer, record):
     assert trace.events("[memory]")
 
 
-def test_an_unknown_python(trainer, record):
-    gated = trainer("mlp", "--gated")
-    if not overwrite(gated.pid, r"/(lib)?python3[^/]*$", "Py_Version", 2, bytes([99])):
+def with_unknown_python(running):
+    if not overwrite(running.pid, r"/(lib)?python3[^/]*$", "Py_Version", 2, bytes([99])):
         pytest.skip("a Python before 3.11 has no version number to change")
-    session = record(gated, "--all")
+    return running
+
+
+def test_an_unknown_python(trainer, record):
+    session = record(with_unknown_python(trainer("mlp", "--gated")), "--all")
     trace = session.trace()
 
     assert "not measured: stacks and modules" in session.err.text
@@ -57,3 +60,11 @@ def test_an_unknown_python(trainer, record):
     assert not has(trace, "Python id")
     assert has(trace, "flops")
     assert trace.events("[memory]")
+
+
+def test_seeds_tell_the_epochs_of_an_unknown_python(trainer, capture):
+    gated = with_unknown_python(trainer("numbered", "--gated"))
+    trace = capture(gated, "--profile-iters=1", "--by-epoch").trace()
+
+    labels = [span.name for span in trace.spans if span.name.startswith("batch ")]
+    assert labels == [f"batch {index}" for index in range(5)]

@@ -16,7 +16,7 @@
 #define LONGEST 64
 
 /* A marker's time tells its position in the run. */
-#define TIME_OF(position) (((position) + 1) * 20 * NS_PER_MS)
+#define TIME_OF(position) (((uint64_t)(position) + 1) * 20 * NS_PER_MS)
 #define POSITION_OF(time_ns) ((time_ns) / TIME_OF(0) - 1)
 
 struct attach {

@@ -2,6 +2,7 @@
  * Reads lines of record's options, and prints for each what the first steps would do:
  * '.' wait, 'w' warm up, 'r' record, 'S' record and save.
  */
+#include "../unit/ignoring.h"
 #include "cli/options.h"
 
 #define STEPS 40
@@ -10,11 +11,6 @@ static void print_action(void *context, uint64_t number, enum step_action action
 {
 	(void)context, (void)number;
 	putchar(".wrS."[action]);
-}
-
-static void ignore_close(void *context, struct recording *recording)
-{
-	(void)context, (void)recording;
 }
 
 static int print_line(char *line)

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "capture/steps.h"
 #include "capture/windows.h"
+#include "ignoring.h"
 #include "unit.h"
 
 #define EPOCHS_PLAYED 6
@@ -39,16 +40,6 @@ static void on_revise(void *windows, struct step_role role)
 static void on_restart(void *windows)
 {
 	windows_restart(windows);
-}
-
-static void ignore_step(void *context, uint64_t number, enum step_action action)
-{
-	(void)context, (void)number, (void)action;
-}
-
-static void ignore_close(void *context, struct recording *recording)
-{
-	(void)context, (void)recording;
 }
 
 static void feed(struct steps *steps, char letter, bool has_stack, uint64_t time_ns)

@@ -1,5 +1,6 @@
 /* The schedule against a made-up clock. tests/e2e/test_schedule.py compares it with torch's. */
 #include "capture/windows.h"
+#include "ignoring.h"
 #include "unit.h"
 
 struct rig {
@@ -7,16 +8,6 @@ struct rig {
 	struct probe_state probes;
 	uint64_t now_ns;
 };
-
-static void ignore_step(void *context, uint64_t number, enum step_action action)
-{
-	(void)context, (void)number, (void)action;
-}
-
-static void ignore_close(void *context, struct recording *recording)
-{
-	(void)context, (void)recording;
-}
 
 static void rig_init(struct rig *rig, struct window_options options)
 {

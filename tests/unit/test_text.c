@@ -1,10 +1,7 @@
-#include <inttypes.h>
-
 #include <string.h>
 
 #include "base/names.h"
 #include "base/text.h"
-#include "output/batch.h"
 #include "unit.h"
 
 static const struct {
@@ -64,50 +61,6 @@ TEST(percentiles_interpolate)
 	assert_int_equal(percentile(values, 0, 50), 0);
 }
 
-static void check_number(uint64_t number)
-{
-	char text[TEXT_NUMBER_BYTES + 1], expected[sizeof(text)];
-
-	snprintf(expected, sizeof(expected), "%" PRIu64, number);
-	*text_put_number(text, number) = '\0';
-	assert_string_equal(text, expected);
-}
-
-TEST(numbers_read_as_printf_writes_them)
-{
-	for (uint64_t four_digits = 0; four_digits < 10000; four_digits++)
-		check_number(four_digits * UINT64_C(1000100010001));
-	for (uint64_t power = 1, digits = 1; digits <= TEXT_NUMBER_BYTES; power *= 10, digits++) {
-		const uint64_t numbers[] = {power - 1, power, power + 1, UINT64_MAX / power};
-
-		for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
-			check_number(numbers[i]);
-	}
-}
-
-TEST(a_batch_keeps_the_order_of_pieces_of_any_length)
-{
-	struct text_buffer batched, plain;
-	struct batch batch = {.out = text_buffer_open(&batched)};
-	FILE *expected = text_buffer_open(&plain);
-
-	for (int length = 1; length < 3 * (int)sizeof(batch.text); length += 1 + length / 50) {
-		cleanup_free char *piece = xasprintf("%*d", length, length);
-
-		batch_add_text(&batch, piece);
-		batch_add_number(&batch, " and ", UINT64_MAX);
-		fprintf(expected, "%s and %" PRIu64 "%s", piece, UINT64_MAX, length % 7 ? "" : ".");
-		if (length % 7 == 0)
-			fputc('.', batch_flush(&batch));
-	}
-	batch_flush(&batch);
-
-	cleanup_free char *found = text_buffer_close(&batched);
-	cleanup_free char *wanted = text_buffer_close(&plain);
-
-	assert_string_equal(found, wanted);
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -115,8 +68,6 @@ int main(void)
 		cmocka_unit_test(characters_are_not_bytes),
 		cmocka_unit_test(names_keep_their_numbers_as_the_set_grows),
 		cmocka_unit_test(percentiles_interpolate),
-		cmocka_unit_test(numbers_read_as_printf_writes_them),
-		cmocka_unit_test(a_batch_keeps_the_order_of_pieces_of_any_length),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,5 @@
 #include "base/text.h"
 
-#include <endian.h>
-
 #include "base/util.h"
 
 #define NOT_UTF8 UINT32_MAX
@@ -139,50 +137,4 @@ void text_write_utf8(FILE *out, const char *text, size_t length)
 		unwritten = at + size;
 	}
 	fwrite(text + unwritten, 1, length - unwritten, out);
-}
-
-#define EIGHT_DIGITS UINT64_C(100000000)
-#define ASCII_ZEROS UINT64_C(0x3030303030303030)
-
-/*
- * A digit in each byte, the leading one lowest. The number is halved three times, all its parts at
- * once: for parts this small, * 5243 >> 19 divides by 100, and * 103 >> 10 by 10.
- */
-static inline uint64_t spread_digits(uint64_t number)
-{
-	uint64_t leading = number / 10000, parts = leading | (number - leading * 10000) << 32;
-
-	leading = parts * 5243 >> 19 & UINT64_C(0x0000007f0000007f);
-	parts = leading | (parts - leading * 100) << 16;
-	leading = parts * 103 >> 10 & UINT64_C(0x000f000f000f000f);
-	return leading | (parts - leading * 10) << 8;
-}
-
-static inline char *put_digits(char *to, uint64_t digits, unsigned count)
-{
-	uint64_t text = htole64((digits | ASCII_ZEROS) >> 8 * (8 - count));
-
-	memcpy(to, &text, sizeof(text));
-	return to + count;
-}
-
-static inline char *put_leading(char *to, uint64_t number)
-{
-	uint64_t digits = spread_digits(number);
-
-	return put_digits(to, digits,
-			  8 - (unsigned)__builtin_ctzll(digits | UINT64_C(1) << 56) / 8);
-}
-
-char *text_put_number(char *to, uint64_t number)
-{
-	if (number < EIGHT_DIGITS)
-		return put_leading(to, number);
-
-	uint64_t leading = number / EIGHT_DIGITS;
-
-	to = leading < EIGHT_DIGITS ? put_leading(to, leading)
-				    : put_digits(put_leading(to, leading / EIGHT_DIGITS),
-						 spread_digits(leading % EIGHT_DIGITS), 8);
-	return put_digits(to, spread_digits(number % EIGHT_DIGITS), 8);
 }

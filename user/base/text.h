@@ -25,13 +25,8 @@ size_t text_prefix_bytes(const char *text, size_t count);
 /* One word of a shell's command, whatever it holds. The caller frees it. */
 char *text_quote_for_shell(const char *text);
 
-#define TEXT_NUMBER_BYTES 20
-
-/* For where printf is too slow. Both return the end, and add no NUL. */
+/* For where printf is too slow. Returns the end, and adds no NUL. */
 static inline char *text_put(char *to, const char *text)
 {
 	return mempcpy(to, text, strlen(text));
 }
-
-/* Needs room for TEXT_NUMBER_BYTES, however short the number is. */
-char *text_put_number(char *to, uint64_t number);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/digits.h"
 #include "base/text.h"
 
 #define BATCH_ROOM 512
@@ -48,8 +49,9 @@ static inline void batch_add_text(struct batch *batch, const char *text)
 	batch_add(batch, text, strlen(text));
 }
 
-/* `before` is a short text of our own. */
-static inline void batch_add_number(struct batch *batch, const char *before, uint64_t number)
+/* `before` is a short text of our own, whose length is known only where this is inlined. */
+static inline __attribute__((always_inline)) void
+batch_add_number(struct batch *batch, const char *before, uint64_t number)
 {
-	batch_keep(batch, text_put_number(text_put(batch_room(batch), before), number));
+	batch_keep(batch, digits_put(text_put(batch_room(batch), before), number));
 }

@@ -39,46 +39,45 @@ static uint64_t timestamp_ns(const struct chrome_events *events, uint64_t time_n
 static char *put_signed(char *to, int64_t number)
 {
 	*to = '-';
-	return number < 0 ? text_put_number(to + 1, -(uint64_t)number)
-			  : text_put_number(to, (uint64_t)number);
+	return number < 0 ? digits_put(to + 1, -(uint64_t)number)
+			  : digits_put(to, (uint64_t)number);
 }
 
-static char *put_time(char *to, uint64_t ns)
+static inline char *put_time(char *to, uint64_t ns)
 {
-	unsigned fraction = ns % NS_PER_US;
-
-	to = text_put_number(to, ns / NS_PER_US);
-	if (!fraction)
-		return to;
-	*to++ = '.';
-	*to++ = (char)('0' + fraction / 100);
-	*to++ = (char)('0' + fraction / 10 % 10);
-	*to++ = (char)('0' + fraction % 10);
-	return to;
+	return digits_put_fraction(digits_put(to, ns / NS_PER_US), ns % NS_PER_US);
 }
 
-static void move_to(struct chrome_events *events, struct track track)
+static void move_to(struct chrome_events *events, struct track track, uint64_t ms)
 {
 	char *end = put_signed(text_put(events->place.text, ", \"pid\": "), track.pid);
 
-	end = put_signed(text_put(end, ", \"tid\": "), track.tid);
-	events->place.length = (size_t)(text_put(end, ", \"ts\": ") - events->place.text);
+	end = text_put(put_signed(text_put(end, ", \"tid\": "), track.tid), ", \"ts\": ");
+	events->place.length = (size_t)((ms ? digits_put(end, ms) : end) - events->place.text);
 	events->place.track = track;
+	events->place.ms = ms;
 }
 
-static char *put_place(char *to, struct chrome_events *events, struct track track, uint64_t time_ns)
+/* These two take what timestamp_ns() gives. */
+static inline char *put_place(char *to, struct chrome_events *events, struct track track,
+			      uint64_t ns)
 {
-	if (track.tid != events->place.track.tid || track.pid != events->place.track.pid)
-		move_to(events, track);
+	uint64_t ms = ns / NS_PER_MS;
+
+	if (ms != events->place.ms || track.tid != events->place.track.tid ||
+	    track.pid != events->place.track.pid)
+		move_to(events, track, ms);
 	memcpy(to, events->place.text, sizeof(events->place.text)); /* a fixed size needs no call */
-	return put_time(to + events->place.length, timestamp_ns(events, time_ns));
+	to += events->place.length;
+	if (!ms)
+		return put_time(to, ns);
+	return digits_put_fraction(digits_put_group(to, ns % NS_PER_MS / NS_PER_US),
+				   ns % NS_PER_US);
 }
 
-static char *put_duration(char *to, const struct chrome_events *events, uint64_t begin_ns,
-			  uint64_t end_ns)
+static inline char *put_duration(char *to, uint64_t from_ns, uint64_t to_ns)
 {
-	return put_time(text_put(to, ", \"dur\": "),
-			timestamp_ns(events, end_ns) - timestamp_ns(events, begin_ns));
+	return put_time(text_put(to, ", \"dur\": "), to_ns - from_ns);
 }
 
 void chrome_events_init(struct chrome_events *events, FILE *out, const struct timeline *timeline)
@@ -88,7 +87,7 @@ void chrome_events_init(struct chrome_events *events, FILE *out, const struct ti
 					 .batch.out = out};
 	events->base_ns = wall_ns(events, timeline->recording->begin.time_ns) / BASE_PERIOD_NS *
 			  BASE_PERIOD_NS;
-	move_to(events, events->place.track);
+	move_to(events, events->place.track, 0);
 }
 
 void chrome_events_deinit(struct chrome_events *events)
@@ -106,13 +105,15 @@ void chrome_write_text(FILE *out, const char *before, const char *text)
 
 void chrome_write_place(struct chrome_events *events, struct track track, uint64_t time_ns)
 {
-	batch_keep(&events->batch, put_place(batch_room(&events->batch), events, track, time_ns));
+	batch_keep(&events->batch, put_place(batch_room(&events->batch), events, track,
+					     timestamp_ns(events, time_ns)));
 }
 
 void chrome_write_duration(struct chrome_events *events, uint64_t begin_ns, uint64_t end_ns)
 {
 	batch_keep(&events->batch,
-		   put_duration(batch_room(&events->batch), events, begin_ns, end_ns));
+		   put_duration(batch_room(&events->batch), timestamp_ns(events, begin_ns),
+				timestamp_ns(events, end_ns)));
 }
 
 static const struct span_head *head_of(struct chrome_events *events, const char *category,
@@ -142,9 +143,10 @@ void chrome_begin_span(struct chrome_events *events, const char *category, uint3
 
 	batch_add(&events->batch, head->text, head->length);
 
-	char *end = put_place(batch_room(&events->batch), events, track, begin_ns);
+	uint64_t from_ns = timestamp_ns(events, begin_ns), to_ns = timestamp_ns(events, end_ns);
+	char *end = put_place(batch_room(&events->batch), events, track, from_ns);
 
-	end = put_duration(end, events, begin_ns, end_ns);
+	end = put_duration(end, from_ns, to_ns);
 	batch_keep(&events->batch, text_put(end, ", \"args\": {"));
 }
 
@@ -156,7 +158,8 @@ void chrome_write_flow(struct chrome_events *events, const char *name, uint32_t 
 	end = is_end ? text_put(end, "\"f\", \"bp\": \"e\"") : text_put(end, "\"s\"");
 	end = text_put(text_put(end, ", \"cat\": \""), name);
 	end = text_put(text_put(end, "\", \"name\": \""), name);
-	end = put_place(text_put_number(text_put(end, "\", \"id\": "), id), events, track, time_ns);
+	end = put_place(digits_put(text_put(end, "\", \"id\": "), id), events, track,
+			timestamp_ns(events, time_ns));
 	batch_keep(&events->batch, text_put(end, "},\n"));
 }
 

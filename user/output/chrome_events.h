@@ -18,9 +18,10 @@ struct chrome_events {
 	struct span_head *heads;
 	struct {
 		struct track track;
+		uint64_t ms;
 		size_t length;
-		char text[80];
-	} place; /* the latest event's, up to its time */
+		char text[96];
+	} place; /* the latest event's, up to the whole milliseconds of its time */
 	struct batch batch;
 };
 

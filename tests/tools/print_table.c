@@ -28,7 +28,7 @@ int main(int argc, char **argv)
 	const struct recording recording = {0};
 	cleanup_fd int scratch = io_open_scratch();
 	cleanup(timeline_deinit) struct timeline timeline = {
-		.recording = &recording, .sorter = sorter_create(scratch, 256, span_compare)};
+		.recording = &recording, .sorter = sorter_create(scratch, 256, NULL)};
 	struct op_stats stats;
 
 	if (options_parse(&options, COMMAND_RECORD, argc - 1, argv + 1))

@@ -56,18 +56,37 @@ TEST(spans_come_back_whole_and_equal_ones_in_their_order)
 	for (size_t i = 0; i < ARRAY_SIZE(CASES); i++) {
 		cleanup_fd int scratch = io_open_scratch();
 		cleanup(sorter_destroy) struct sorter *sorter =
-			sorter_create(scratch, CASES[i][0], span_compare);
+			sorter_create(scratch, CASES[i][0], NULL);
 
 		fill(sorter, CASES[i][1]);
 		check_sorted(sorter, CASES[i][1]);
 	}
 }
 
+static int by_falling_name(const struct span *a, const struct span *b)
+{
+	return COMPARE(b->name, a->name);
+}
+
+TEST(a_given_order_holds_within_runs_and_between_them)
+{
+	cleanup_fd int scratch = io_open_scratch();
+	cleanup(sorter_destroy) struct sorter *sorter =
+		sorter_create(scratch, 100, by_falling_name);
+	struct span span;
+	uint32_t left = 1234;
+
+	fill(sorter, left);
+	while (sorter_next(sorter, &span) > 0)
+		assert_int_equal(span.name, --left);
+	assert_int_equal(left, 0);
+}
+
 TEST(two_sorters_share_a_file)
 {
 	cleanup_fd int scratch = io_open_scratch();
-	cleanup(sorter_destroy) struct sorter *first = sorter_create(scratch, 100, span_compare);
-	cleanup(sorter_destroy) struct sorter *second = sorter_create(scratch, 100, span_compare);
+	cleanup(sorter_destroy) struct sorter *first = sorter_create(scratch, 100, NULL);
+	cleanup(sorter_destroy) struct sorter *second = sorter_create(scratch, 100, NULL);
 
 	sorter_skip(second, 1000);
 	fill(second, 2000);
@@ -79,7 +98,7 @@ TEST(two_sorters_share_a_file)
 static int failure_of(const char *path, uint32_t count)
 {
 	cleanup_fd int scratch = path ? open(path, O_RDWR | O_CLOEXEC) : io_open_scratch();
-	cleanup(sorter_destroy) struct sorter *sorter = sorter_create(scratch, 100, span_compare);
+	cleanup(sorter_destroy) struct sorter *sorter = sorter_create(scratch, 100, NULL);
 	struct span span;
 	int status;
 
@@ -101,6 +120,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(spans_come_back_whole_and_equal_ones_in_their_order),
+		cmocka_unit_test(a_given_order_holds_within_runs_and_between_them),
 		cmocka_unit_test(two_sorters_share_a_file),
 		cmocka_unit_test(a_failure_does_not_pass_for_the_end),
 	};

@@ -307,8 +307,8 @@ static int write_events(struct converter *converter)
 int perfetto_convert(int trace, const char *path, FILE *out, const int scratch[2])
 {
 	cleanup_file FILE *encodings = fdopen(dup(scratch[0]), "w");
-	struct converter converter = {
-		out, encodings, .sorter = sorter_create(scratch[1], SPANS_IN_MEMORY, span_compare)};
+	struct converter converter = {out, encodings,
+				      .sorter = sorter_create(scratch[1], SPANS_IN_MEMORY, NULL)};
 	int status =
 		encodings
 			? trace_file_read(trace, path,

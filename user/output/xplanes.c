@@ -33,9 +33,8 @@ enum {
 
 int xplanes_init(struct xplanes *planes, const int scratch[2])
 {
-	*planes = (struct xplanes){
-		.encodings = fdopen(dup(scratch[0]), "w"),
-		.sorter = sorter_create(scratch[1], SPANS_IN_MEMORY, span_compare)};
+	*planes = (struct xplanes){.encodings = fdopen(dup(scratch[0]), "w"),
+				   .sorter = sorter_create(scratch[1], SPANS_IN_MEMORY, NULL)};
 	return planes->encodings ? 0 : -errno;
 }
 

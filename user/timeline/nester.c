@@ -18,6 +18,9 @@ static void put_back(struct nester *nester, struct span span)
 
 static int take_first(struct nester *nester, struct sorter *sorter, struct span *ret)
 {
+	if (!nester->has_ahead && !nester->waiting.count)
+		return sorter_next(sorter, ret);
+
 	int status = nester->has_ahead ? 1 : sorter_next(sorter, &nester->ahead);
 
 	if (status < 0)

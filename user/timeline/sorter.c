@@ -23,7 +23,8 @@ struct run {
 struct sorter {
 	int scratch, error;
 	span_order *order;
-	struct span *unsorted, *spare;
+	struct span *unsorted;
+	const struct span **sorted, **spare;
 	size_t run_length, count;
 	char *buffer;
 	size_t buffer_bytes, buffered, share_bytes;
@@ -40,7 +41,8 @@ struct sorter *sorter_create(int scratch, size_t capacity, span_order *order)
 	sorter->order = order;
 	sorter->run_length = min_u64(capacity, RUN_SPANS);
 	sorter->unsorted = xreallocarray(NULL, sorter->run_length, sizeof(struct span));
-	sorter->spare = xreallocarray(NULL, sorter->run_length, sizeof(struct span));
+	sorter->sorted = xreallocarray(NULL, sorter->run_length, sizeof(void *));
+	sorter->spare = xreallocarray(NULL, sorter->run_length, sizeof(void *));
 	sorter->buffer = xreallocarray(NULL, capacity, MAX_PACKED_BYTES);
 	sorter->buffer_bytes = capacity * MAX_PACKED_BYTES;
 	return sorter;
@@ -52,6 +54,7 @@ void sorter_destroy(struct sorter **sorter)
 		return;
 	vec_free(&(*sorter)->runs);
 	free((*sorter)->unsorted);
+	free((*sorter)->sorted);
 	free((*sorter)->spare);
 	free((*sorter)->buffer);
 	free(*sorter);
@@ -63,38 +66,40 @@ void sorter_skip(struct sorter *sorter, uint64_t count)
 	sorter->offset = count * MAX_PACKED_BYTES;
 }
 
-/* Merges the sorted spans before `middle` with those from there on. It moves only what overlaps. */
-static void merge_halves(span_order *order, struct span *first, struct span *middle,
-			 const struct span *end, struct span *spare)
+static inline int compare(span_order *order, const struct span *a, const struct span *b)
 {
-	struct span *to = middle;
+	return order ? order(a, b) : span_compare(a, b);
+}
 
-	while (to > first && order(to - 1, middle) > 0)
-		to--;
-	if (to == middle)
-		return;
+/* Merges the sorted spans before `middle` with those from there on. It moves only what overlaps. */
+static inline void merge_halves(const struct sorter *sorter, size_t first, size_t middle,
+				size_t end)
+{
+	const struct span **spans = sorter->sorted, **spare = sorter->spare;
+	size_t to = middle, waiting = 0; /* in `spare`, the first of them last */
 
-	const struct span *left = spare, *right = middle;
-	const struct span *left_end = mempcpy(spare, to, (size_t)(middle - to) * sizeof(*to));
-
-	while (left < left_end)
-		*to++ = right < end && order(right, left) < 0 ? *right++ : *left++;
+	while (to > first && compare(sorter->order, spans[to - 1], spans[middle]) > 0)
+		spare[waiting++] = spans[--to];
+	if (waiting)
+		spans[to++] = spans[middle++];
+	while (waiting)
+		spans[to++] = middle < end && compare(sorter->order, spans[middle],
+						      spare[waiting - 1]) < 0
+				      ? spans[middle++]
+				      : spare[--waiting];
 }
 
 /* Spans come nearly in order, which qsort() makes no use of. */
 static void sort_run(struct sorter *sorter)
 {
-	struct span *spans = sorter->unsorted, *spare = sorter->spare;
-
 	for (size_t done = 1; done <= sorter->count; done++) {
-		for (size_t half = 1; done % (2 * half) == 0; half *= 2)
-			merge_halves(sorter->order, spans + done - 2 * half, spans + done - half,
-				     spans + done, spare);
+		sorter->sorted[done - 1] = &sorter->unsorted[done - 1];
+		for (size_t half = 1; !(done & half); half *= 2)
+			merge_halves(sorter, done - 2 * half, done - half, done);
 	}
 	/* That leaves a sorted stretch for each bit of the count, the shortest last. */
 	for (size_t middle = sorter->count & (sorter->count - 1); middle; middle &= middle - 1)
-		merge_halves(sorter->order, spans + (middle & (middle - 1)), spans + middle,
-			     spans + sorter->count, spare);
+		merge_halves(sorter, middle & (middle - 1), middle, sorter->count);
 }
 
 static void store_buffer(struct sorter *sorter)
@@ -109,7 +114,7 @@ static void store_buffer(struct sorter *sorter)
 
 static void pack_run(struct sorter *sorter)
 {
-	const struct span *spans = sorter->unsorted;
+	const struct span **spans = sorter->sorted;
 
 	sort_run(sorter);
 	if (sorter->buffered + sorter->count * MAX_PACKED_BYTES > sorter->buffer_bytes)
@@ -119,12 +124,12 @@ static void pack_run(struct sorter *sorter)
 	uint64_t offset = sorter->offset + sorter->buffered;
 
 	for (size_t i = 1; i < sorter->count; i++)
-		end = span_pack(end, &spans[i], &spans[i - 1]);
+		end = span_pack(end, spans[i], spans[i - 1]);
 
 	size_t size = (size_t)(end - begin);
 
 	vec_push(&sorter->runs,
-		 (struct run){spans[0], offset, offset, offset + size, begin, .filled = size});
+		 (struct run){*spans[0], offset, offset, offset + size, begin, .filled = size});
 	sorter->buffered += size;
 	sorter->count = 0;
 }
@@ -159,9 +164,10 @@ static bool advance(struct sorter *sorter, struct run *run)
 }
 
 /* Equal spans stay in the order in which they were added, which is that of their runs' shares. */
-static bool comes_before(const struct sorter *sorter, const struct run *a, const struct run *b)
+static inline bool comes_before(const struct sorter *sorter, const struct run *a,
+				const struct run *b)
 {
-	int order = sorter->order(&a->first, &b->first);
+	int order = compare(sorter->order, &a->first, &b->first);
 
 	return order ? order < 0 : a->share < b->share;
 }
@@ -228,6 +234,7 @@ int sorter_next(struct sorter *sorter, struct span *ret)
 	*ret = top->first;
 	if (!advance(sorter, top))
 		*top = sorter->runs.items[--sorter->runs.count];
-	sift_down(sorter, 0);
+	if (sorter->runs.count > 1 && comes_before(sorter, top + 1, top))
+		sift_down(sorter, 0);
 	return 1;
 }

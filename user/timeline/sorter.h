@@ -10,7 +10,10 @@ struct sorter;
 
 typedef int span_order(const struct span *a, const struct span *b);
 
-/* Holds `capacity` spans or more in memory, and the rest in the caller's `scratch`. */
+/*
+ * Holds `capacity` spans or more in memory, and the rest in the caller's `scratch`. With no `order`
+ * it is that of span_compare(), without a call for each comparison.
+ */
 struct sorter *sorter_create(int scratch, size_t capacity, span_order *order);
 
 /* Leaves the room for so many spans, at the start of the scratch file, to another sorter. */

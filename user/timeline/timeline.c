@@ -129,7 +129,7 @@ void timeline_begin(struct timeline *timeline, const struct recording *recording
 	*timeline = (struct timeline){
 		.recording = recording,
 		.nodes = {.recording = recording, .names = &timeline->names},
-		.sorter = sorter_create(scratch, SPANS_IN_MEMORY, span_compare),
+		.sorter = sorter_create(scratch, SPANS_IN_MEMORY, NULL),
 	};
 	/* First, so that operators keep their numbers. */
 	for (size_t i = 0; recording->operators && i < recording->operators->list.count; i++) {

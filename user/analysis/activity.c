@@ -100,12 +100,14 @@ static void add_device_work(struct activity *activity, const struct span *span, 
 static void add_to_run(struct activity *activity, struct interval whole)
 {
 	intervals *runs = &activity->layers[LAYER_FORWARD];
-	const struct step *step = timeline_step_at(activity->timeline, whole.begin_ns);
 
 	if (runs->count && whole.begin_ns < activity->run_ends_ns) {
 		vec_last(runs)->end_ns = whole.end_ns;
 		return;
 	}
+
+	const struct step *step = timeline_step_at(activity->timeline, whole.begin_ns);
+
 	vec_push(runs, whole);
 	activity->run_ends_ns = step ? step->end_ns : NEVER;
 }

@@ -12,6 +12,8 @@
 
 #define NO_ROW UINT32_MAX
 
+static const struct op_totals NO_TOTALS;
+
 struct op_call {
 	uint32_t row; /* NO_ROW if it is not shown */
 	uint64_t begin_ns;
@@ -222,26 +224,27 @@ static void open_frame(struct op_stats *stats, const struct span *span, struct w
 		parent->children++;
 		parent->call.totals.self_ns -= duration_ns;
 	}
-	vec_push(&stats->stack,
-		 (struct op_frame){
-			 .call = {.row = row,
-				  .begin_ns = span->begin_ns,
-				  .totals =
-					  {
-						  .count = !(span->flags & SPAN_CONTINUED),
-						  .self_ns = duration_ns,
-						  .total_ns = duration_ns,
-						  .flops = work.flops,
-						  .flops_ns = work.flops ? duration_ns : 0,
-					  }},
-			 .name = span->name,
-			 .depth = span->depth,
-			 .stack = stack,
-			 .is_unaccounted = is_operator && !work.accounted,
-			 .has_flops = work.flops,
-			 .is_gpu_call = span_is_gpu_call(span),
-			 .within_operator = is_operator || is_nested,
-		 });
+
+	/* Field by field: an initializer would clear the namesake too, which takes longer than all
+	 * else. */
+	struct op_frame *frame = vec_extend(&stats->stack);
+
+	frame->call.row = row;
+	frame->call.begin_ns = span->begin_ns;
+	frame->call.totals = NO_TOTALS;
+	frame->call.totals.count = !(span->flags & SPAN_CONTINUED);
+	frame->call.totals.self_ns = frame->call.totals.total_ns = duration_ns;
+	frame->call.totals.flops = work.flops;
+	frame->call.totals.flops_ns = work.flops ? duration_ns : 0;
+	frame->name = span->name;
+	frame->depth = span->depth;
+	frame->stack = stack;
+	frame->children = 0;
+	frame->is_unaccounted = is_operator && !work.accounted;
+	frame->has_flops = work.flops;
+	frame->is_gpu_call = span_is_gpu_call(span);
+	frame->within_operator = is_operator || is_nested;
+	frame->has_namesake = false;
 }
 
 void op_stats_add(struct op_stats *stats, const struct span *span, struct work work)

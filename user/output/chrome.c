@@ -176,7 +176,8 @@ void chrome_add(struct chrome *chrome, const struct span *span, struct work work
 		write_memory(&chrome->events, span);
 	else if (span->kind != SPAN_DEVICE)
 		write_span(chrome, span, work);
-	chrome_gpu_add(&chrome->gpu, span);
+	if (chrome->events.timeline->recording->gpu.catalog)
+		chrome_gpu_add(&chrome->gpu, span);
 }
 
 /* Leaves the event open inside its arguments. */

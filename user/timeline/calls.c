@@ -29,11 +29,16 @@ void calls_deinit(struct calls *calls)
 	map_free(&calls->module_index);
 }
 
-static struct thread_calls *find_thread(const struct calls *calls, uint32_t tid)
+/* Asked several times for each record, and mostly about the same thread. */
+static inline struct thread_calls *find_thread(struct calls *calls, uint32_t tid)
 {
-	const uint64_t *index = map_find(&calls->thread_index, tid + UINT64_C(1));
+	if (tid != calls->latest_tid) {
+		const uint64_t *index = map_find(&calls->thread_index, tid + UINT64_C(1));
 
-	return index ? &calls->threads.items[*index] : NULL;
+		calls->latest_tid = tid;
+		calls->latest = index ? &calls->threads.items[*index] : NULL;
+	}
+	return calls->latest;
 }
 
 static uint32_t take_name(struct calls *calls, char *text)
@@ -158,6 +163,7 @@ void calls_observe(struct calls *calls, const struct spool_stack *stack)
 		*map_at(&calls->thread_index, stack->header.tid + UINT64_C(1)) =
 			calls->threads.count;
 		vec_push(&calls->threads, (struct thread_calls){0});
+		calls->latest = vec_last(&calls->threads);
 	}
 
 	struct thread_calls *thread = find_thread(calls, stack->header.tid);

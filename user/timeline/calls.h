@@ -31,6 +31,8 @@ struct calls {
 	void *context;
 
 	VEC(struct thread_calls) threads;
+	struct thread_calls *latest; /* that of `latest_tid`, or NULL */
+	uint32_t latest_tid;
 	struct map thread_index, function_names, module_numbers, class_counts, module_index;
 	VEC(uint32_t) path;
 	uint32_t ids;

@@ -12,7 +12,7 @@ void frames_deinit(struct frames *frames)
 
 /* A thread with no open frame needs no entry, so the list is as long as threads are busy at once.
  */
-static struct thread_frames *thread_of(struct frames *frames, uint32_t tid)
+static inline struct thread_frames *thread_of(struct frames *frames, uint32_t tid)
 {
 	struct thread_frames *idle = NULL;
 
@@ -37,15 +37,15 @@ static void emit(const struct frames *frames, struct span *span, uint64_t end_ns
 	frames->emit(frames->context, span);
 }
 
-static void pop_below(const struct frames *frames, struct thread_frames *thread, uint64_t sp,
-		      uint64_t end_ns, uint16_t flags)
+static inline void pop_below(const struct frames *frames, struct thread_frames *thread, uint64_t sp,
+			     uint64_t end_ns, uint16_t flags)
 {
 	while (thread->stack.count && vec_last(&thread->stack)->sp < sp)
 		emit(frames, &thread->stack.items[--thread->stack.count].span, end_ns, flags);
 }
 
-static struct span *push(const struct frames *frames, struct thread_frames *thread,
-			 const struct spool_frame *record, uint64_t begin_ns)
+static inline struct span *push(const struct frames *frames, struct thread_frames *thread,
+				const struct spool_frame *record, uint64_t begin_ns)
 {
 	struct frame *frame = vec_extend(&thread->stack);
 

@@ -1,11 +1,13 @@
 #include "base/digits.h"
 
+/* clang-format off */
 #define TEN(p) p "0" p "1" p "2" p "3" p "4" p "5" p "6" p "7" p "8" p "9"
-#define FIFTY(p, a, b, c, d, e) TEN(p #a) TEN(p #b) TEN(p #c) TEN(p #d) TEN(p #e)
-#define HUNDRED(a) FIFTY(#a, 0, 1, 2, 3, 4) FIFTY(#a, 5, 6, 7, 8, 9)
-#define HALF(a, b, c, d, e) HUNDRED(a) HUNDRED(b) HUNDRED(c) HUNDRED(d) HUNDRED(e)
+#define HUNDRED(p) TEN(p "0") TEN(p "1") TEN(p "2") TEN(p "3") TEN(p "4") \
+		   TEN(p "5") TEN(p "6") TEN(p "7") TEN(p "8") TEN(p "9")
 
-const char DIGITS_GROUPS[] = HALF(0, 1, 2, 3, 4) HALF(5, 6, 7, 8, 9);
+const char DIGITS_GROUPS[] = HUNDRED("0") HUNDRED("1") HUNDRED("2") HUNDRED("3") HUNDRED("4")
+			     HUNDRED("5") HUNDRED("6") HUNDRED("7") HUNDRED("8") HUNDRED("9");
+/* clang-format on */
 
 char *digits_put_long(char *to, uint64_t number)
 {

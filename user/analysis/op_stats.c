@@ -225,8 +225,7 @@ static void open_frame(struct op_stats *stats, const struct span *span, struct w
 		parent->call.totals.self_ns -= duration_ns;
 	}
 
-	/* Field by field: an initializer would clear the namesake too, which takes longer than all
-	 * else. */
+	/* Field by field, as an initializer would take long to clear the namesake. */
 	struct op_frame *frame = vec_extend(&stats->stack);
 
 	frame->call.row = row;

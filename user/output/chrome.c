@@ -176,8 +176,7 @@ void chrome_add(struct chrome *chrome, const struct span *span, struct work work
 		write_memory(&chrome->events, span);
 	else if (span->kind != SPAN_DEVICE)
 		write_span(chrome, span, work);
-	if (chrome->events.timeline->recording->gpu.catalog)
-		chrome_gpu_add(&chrome->gpu, span);
+	chrome_gpu_add(&chrome->gpu, span);
 }
 
 /* Leaves the event open inside its arguments. */

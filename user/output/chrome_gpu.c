@@ -217,6 +217,8 @@ static void write_work(struct chrome_gpu *gpu, const struct span *span)
 
 void chrome_gpu_add(struct chrome_gpu *gpu, const struct span *span)
 {
+	if (!gpu->events->timeline->recording->gpu.catalog)
+		return;
 	if (span->kind == SPAN_DEVICE)
 		write_work(gpu, span);
 	gpu_ranges_add(&gpu->ranges, span);

@@ -16,6 +16,6 @@ void chrome_gpu_init(struct chrome_gpu *gpu, struct chrome_events *events);
 /* Top-level keys, each with the comma after it. */
 void chrome_gpu_write_devices(const struct chrome_gpu *gpu);
 
-/* For every span of a recording with CUPTI's records, in the order of timeline_next(). */
+/* For every span, in the order of timeline_next(). */
 void chrome_gpu_add(struct chrome_gpu *gpu, const struct span *span);
 void chrome_gpu_end(struct chrome_gpu *gpu);

@@ -55,7 +55,7 @@ static inline const char *span_unpack(const char *from, struct span *span)
 	from += sizeof(mask);
 #pragma GCC unroll 16
 	for (size_t i = 0; i < SPAN_WORDS; i++) {
-		if ((mask | CHANGING_WORDS) >> i & 1) {
+		if ((mask | CHANGING_WORDS) >> i & 1) { /* which the compiler can foresee */
 			memcpy((char *)span + i * sizeof(uint64_t), from, sizeof(uint64_t));
 			from += sizeof(uint64_t);
 		}

@@ -80,13 +80,12 @@ static inline void merge_halves(const struct sorter *sorter, size_t first, size_
 
 	while (to > first && compare(sorter->order, spans[to - 1], spans[middle]) > 0)
 		spare[waiting++] = spans[--to];
-	if (waiting)
-		spans[to++] = spans[middle++];
-	while (waiting)
-		spans[to++] = middle < end && compare(sorter->order, spans[middle],
-						      spare[waiting - 1]) < 0
-				      ? spans[middle++]
-				      : spare[--waiting];
+	while (waiting) {
+		if (middle < end && compare(sorter->order, spans[middle], spare[waiting - 1]) < 0)
+			spans[to++] = spans[middle++];
+		else
+			spans[to++] = spare[--waiting];
+	}
 }
 
 /* Spans come nearly in order, which qsort() makes no use of. */
@@ -173,7 +172,7 @@ static inline bool comes_before(const struct sorter *sorter, const struct run *a
 }
 
 /* The top has a single child: one run mostly stays ahead, and then one comparison shows it. */
-static void sift_down(struct sorter *sorter, size_t parent)
+static inline void sift_down(struct sorter *sorter, size_t parent)
 {
 	struct run *runs = sorter->runs.items;
 
@@ -234,7 +233,6 @@ int sorter_next(struct sorter *sorter, struct span *ret)
 	*ret = top->first;
 	if (!advance(sorter, top))
 		*top = sorter->runs.items[--sorter->runs.count];
-	if (sorter->runs.count > 1 && comes_before(sorter, top + 1, top))
-		sift_down(sorter, 0);
+	sift_down(sorter, 0);
 	return 1;
 }

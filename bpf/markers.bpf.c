@@ -39,7 +39,7 @@ static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
 	return record;
 }
 
-static void emit(__u32 role, __u64 sp, __u64 object, __u64 caller)
+__noinline int emit(__u32 role, __u64 sp, __u64 object, __u64 caller)
 {
 	bool ends_label = role == SITE_LABEL_END || role == SITE_LABEL_RELEASE;
 	struct thread_state *thread =
@@ -55,12 +55,13 @@ static void emit(__u32 role, __u64 sp, __u64 object, __u64 caller)
 	struct rec_marker *record = reserve(sizeof(*record), REC_MARKER, role);
 
 	if (!record)
-		return;
+		return 0;
 	record->sp = sp;
 	record->object = object;
 	record->caller = caller;
 	record->outcome = outcome;
 	submit(record);
+	return 0;
 }
 
 static bool read_word(__u64 *word, __u64 address)
@@ -96,8 +97,11 @@ static __always_inline void emit_label(__u32 role, __u64 object, __u64 text, __u
 		report_failed_read();
 }
 
-static void announce(struct thread_state *thread, __u32 role, __u64 object)
+__noinline int announce(struct thread_state *thread, __u32 role, __u64 object)
 {
+	if (!thread)
+		return 0;
+
 	struct entering_label *label = &thread->entering;
 	__u64 string[2] = {0}; /* its text and, in the new ABI, its length */
 
@@ -119,6 +123,7 @@ static void announce(struct thread_state *thread, __u32 role, __u64 object)
 		emit_label(role, object, text, length, SHORT_LABEL_BYTES);
 	else
 		emit_label(role, object, text, length, LABEL_MAX_BYTES);
+	return 0;
 }
 
 static void on_label_enter(const struct registers *regs, bool old_abi)
@@ -213,16 +218,25 @@ static __always_inline void on_gloo_begin(const struct registers *regs, __u64 sp
 	send_collective(scratch);
 }
 
-static __always_inline const struct marker_site *site_at(__u64 address)
+/* Global, or the verifier checks all that follows once for each place where the search may end. */
+__noinline __u32 find_site(__u64 address)
 {
-	for (int i = 0; i < MAX_MARKER_SITES; i++) {
-		if (marker_sites[i].address == address)
-			return &marker_sites[i];
-	}
-	return NULL;
+	__u32 index = 0;
+
+	while (index < MAX_MARKER_SITES && marker_sites[index].address != address)
+		index++;
+	return index;
 }
 
-static __always_inline void handle(const struct registers *regs, const struct marker_site *site)
+static __always_inline const struct marker_site *site_at(__u64 address)
+{
+	__u64 index = find_site(address);
+
+	keep_in_register(index);
+	return index < MAX_MARKER_SITES ? &marker_sites[index] : NULL;
+}
+
+static __noinline void handle(const struct registers *regs, const struct marker_site *site)
 {
 	__u64 sp = STACK_POINTER(regs) + site->stack_used;
 	__u32 role = site->role;
@@ -299,10 +313,7 @@ int on_marker_with_stacks(struct registers *regs)
 		settings.recording || role == SITE_AGENT ? this_thread() : NULL;
 	bool label_enters = role == SITE_LABEL_ENTER || role == SITE_LABEL_ENTER_OLD_ABI;
 
-	if (role == SITE_AGENT) {
-		handle(regs, site);
-		if (!thread || call == AGENT_CALL_CHUNK)
-			return 0;
+	if (role == SITE_AGENT && call != AGENT_CALL_CHUNK && thread) {
 		thread->agent_busy = SECOND_ARGUMENT(regs);
 		return send_stack(thread,
 				  call == AGENT_CALL_OPERATOR ? STACK_OPERATOR : STACK_MARKER);
@@ -312,7 +323,7 @@ int on_marker_with_stacks(struct registers *regs)
 		send_stack(thread, STACK_MARKER);
 	}
 	handle(regs, site);
-	if (thread)
+	if (thread && role != SITE_AGENT)
 		thread->leading = label_enters; /* its record comes at a later site */
 	if (role == SITE_LABEL_END || role == SITE_LABEL_RELEASE || role == SITE_BACKWARD_EXIT)
 		send_stack(thread, STACK_MARKER);

@@ -13,6 +13,20 @@ const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
 const volatile bool only_steps;
 
+__noinline __u32 own_id_in_namespace(void)
+{
+	return id_in_namespace((void *)bpf_get_current_task());
+}
+
+__noinline int report_failed_read(void)
+{
+	struct rec_bulk *record = reserve_bulk(sizeof(*record), REC_FAILED_READ);
+
+	if (record)
+		submit(record);
+	return 0;
+}
+
 static __always_inline bool is_target(struct task_struct *task)
 {
 	struct task_struct *leader = BPF_CORE_READ(task, group_leader);

@@ -41,12 +41,15 @@ static __always_inline __u32 id_in_namespace(struct task_struct *task)
 	return 0;
 }
 
+/* In process.bpf.c. BPF cannot fault a page in, so any read may fail. */
+__u32 own_id_in_namespace(void);
+int report_failed_read(void);
+
 static __always_inline void fill_header(struct rec_header *header, __u16 size, __u16 kind)
 {
 	header->size = size;
 	header->kind = kind;
-	header->tid = pid_namespace ? id_in_namespace((void *)bpf_get_current_task())
-				    : (__u32)bpf_get_current_pid_tgid();
+	header->tid = pid_namespace ? own_id_in_namespace() : (__u32)bpf_get_current_pid_tgid();
 	header->time_ns = bpf_ktime_get_ns();
 }
 
@@ -83,15 +86,6 @@ static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
 	fill_header(&record->header, size, kind);
 	record->lost = counters.lost;
 	return record;
-}
-
-/* BPF cannot fault a page in, so any read may fail. */
-static __always_inline void report_failed_read(void)
-{
-	struct rec_bulk *record = reserve_bulk(sizeof(*record), REC_FAILED_READ);
-
-	if (record)
-		submit(record);
 }
 
 /* 0 if it cannot be read. */

@@ -9,6 +9,8 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 struct probe_counters counters;
 struct probe_settings settings;
+bool had_room;
+__u64 asked_room_ns;
 const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
 const volatile bool only_steps;

@@ -14,6 +14,10 @@ struct {
 extern struct probe_counters counters;
 extern struct probe_settings settings;
 
+/* Asking the ring for its room is a seventh of a hit's work, so the answer is kept for a while. */
+extern bool had_room;
+extern __u64 asked_room_ns;
+
 /* profbpf's own pid namespace, in which ids are reported; 0 for the initial one. */
 extern const volatile __u32 pid_namespace;
 
@@ -21,6 +25,9 @@ extern const volatile __u32 pid_namespace;
 extern const volatile bool only_steps;
 
 #define MAX_PID_NAMESPACE_DEPTH 32
+
+/* Too short for all the threads of a large machine to fill the eighth that markers have. */
+#define ROOM_LASTS_NS 20000
 
 /* Or the compiler checks one copy of a value and uses another, which the verifier refuses. */
 #define keep_in_register(value) asm volatile("" : "+r"(value))
@@ -49,7 +56,7 @@ static __always_inline void fill_header(struct rec_header *header, __u16 size, _
 {
 	header->size = size;
 	header->kind = kind;
-	header->tid = pid_namespace ? own_id_in_namespace() : (__u32)bpf_get_current_pid_tgid();
+	header->tid = pid_namespace ? own_id_in_namespace() : (__u32)bpf_get_current_task_btf()->pid;
 	header->time_ns = bpf_ktime_get_ns();
 }
 
@@ -77,7 +84,8 @@ static __always_inline bool has_bulk_room(void)
 
 static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
 {
-	struct rec_bulk *record = has_bulk_room() ? bpf_ringbuf_reserve(&ring, size, 0) : NULL;
+	bool has_room = (had_room && !only_steps) || has_bulk_room();
+	struct rec_bulk *record = has_room ? bpf_ringbuf_reserve(&ring, size, 0) : NULL;
 
 	if (!record) {
 		count_loss();
@@ -85,6 +93,10 @@ static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
 	}
 	fill_header(&record->header, size, kind);
 	record->lost = counters.lost;
+	if (record->header.time_ns - asked_room_ns > ROOM_LASTS_NS) {
+		had_room = has_bulk_room();
+		asked_room_ns = record->header.time_ns;
+	}
 	return record;
 }
 

@@ -56,7 +56,8 @@ static __always_inline void fill_header(struct rec_header *header, __u16 size, _
 {
 	header->size = size;
 	header->kind = kind;
-	header->tid = pid_namespace ? own_id_in_namespace() : (__u32)bpf_get_current_task_btf()->pid;
+	header->tid =
+		pid_namespace ? own_id_in_namespace() : (__u32)bpf_get_current_task_btf()->pid;
 	header->time_ns = bpf_ktime_get_ns();
 }
 

@@ -200,6 +200,10 @@ def with_scratch_of(size):
     return {"prefix": ["unshare", "--mount", "sh", "-c", mount, "-"], "env": {"TMPDIR": "/mnt"}}
 
 
+def children(pid):
+    return set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
 def wait_until(condition):
     """For the few events that nothing announces."""
     deadline = time.monotonic() + DEADLINE

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from jobs import Job, torchrun
-from processes import Lines, patched_bytes
+from processes import Lines, children, patched_bytes
 from services import NOBODY, eventually, inner_pid
 
 POD = "0f6a2c9e-1b7d-4c11-9d53-7a1e5b8c2f40"
@@ -29,10 +29,6 @@ def ps(profbpf):
         return {row["pid"]: row for row in json.loads(session.out.text)["trainers"]}
 
     return run
-
-
-def children(pid):
-    return set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 @pytest.mark.matrix

@@ -72,6 +72,15 @@ def test_nodes_choose_the_same_interval_and_jobs_take_turns(trainer, serve):
     assert all(event != "begins" for event in events[1::2])
 
 
+def test_samples_can_be_of_used_operators_alone(trainer, serve):
+    service = serve("--pid", trainer("plain").pid, *OFTEN, "--only-used-operators", released=True)
+
+    (trace,) = traces_in(eventually(lambda: list(service.store.glob("*-periodic")))[0])
+
+    assert trace.named("aten::sgn")
+    assert "--only-used-operators" in str(trace.info["not_measured"])
+
+
 def test_the_cost_is_measured_and_the_budget_holds_captures_back(trainer, serve):
     running = trainer("tenant")
     service = serve("--pid", running.pid, "--budget=50%", *OFTEN[1:], released=True)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from processes import patched_bytes
+from processes import children, patched_bytes
 
 pytestmark = pytest.mark.long
 
@@ -12,10 +12,6 @@ pytestmark = pytest.mark.long
 def worker_threads(trace):
     names = [(event["tid"], event["args"]["name"]) for event in trace.events("thread_name")]
     return {tid for tid, name in names if "DataLoader worker" in name}
-
-
-def children(pid):
-    return set(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def workers_of(pid):

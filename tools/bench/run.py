@@ -36,6 +36,7 @@ def ways_of(bench: Bench, py_spy: Path) -> dict[str, Callable[[], Run]]:
         "torch.profiler, all": lambda: bench.torch_profiler("all"),
         "agent, 3 steps": lambda: bench.profbpf(AGENT),
         "probes, 3 steps": bench.profbpf,
+        "probes, used, 3 steps": lambda: bench.profbpf("--only-used-operators"),
         "torch.profiler, 3 steps": lambda: bench.torch_profiler("schedule", 3),
     }
 

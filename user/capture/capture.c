@@ -53,6 +53,7 @@ static void on_window_closed(void *context, struct recording *recording)
 	open_spans_snapshot(&capture->recorder.spans, recording);
 	ranges_snapshot(&capture->agent.stream.ranges, recording);
 	workers_describe(&capture->workers, recording);
+	capture_note_unused(capture, recording);
 	gpu_source_close_window(&capture->gpu, recording);
 	recording->spool_end = spool_offset(&capture->recorder.spool);
 	recording->wall_offset_ns = (int64_t)(clock_wall_ns() - clock_now_ns());

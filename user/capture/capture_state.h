@@ -35,3 +35,6 @@ struct capture {
 	bool stopped;
 	uint64_t started_ns, resident_due_ns;
 };
+
+/* Says what --only-used-operators has kept from a window, which must have closed just now. */
+void capture_note_unused(const struct capture *capture, struct recording *recording);

@@ -2,6 +2,8 @@
 #include "capture/capture_state.h"
 #include "target/site_limits.h"
 
+#define MAX_NAMED_OPERATORS 20
+
 /* Ends the recording where the spool does. */
 static void cut_to_spool(struct recording *recording, const struct spool *spool)
 {
@@ -17,6 +19,53 @@ static void cut_to_spool(struct recording *recording, const struct spool *spool)
 		vec_last(&recording->steps)->end_ns = end_ns;
 		vec_last(&recording->steps)->whole = false;
 	}
+}
+
+static char *describe_missed(const struct names *operators, const struct sites *woken)
+{
+	cleanup(names_free) struct names missed = {0};
+	struct text_buffer buffer;
+	FILE *text = text_buffer_open(&buffer);
+
+	vec_for_each (site, &woken->list) {
+		if (site->role != SITE_OPERATOR_ENTER)
+			continue;
+
+		const struct name *name = names_get(operators, site->name);
+
+		names_add(&missed, name->text, name->length);
+	}
+	fputs("--only-used-operators left out some that have run since, so calls of these may be "
+	      "missing",
+	      text);
+	for (uint32_t i = 0; i < missed.list.count && i < MAX_NAMED_OPERATORS; i++)
+		fprintf(text, "%s %s", i ? "," : ":", names_get(&missed, i)->text);
+	if (missed.list.count > MAX_NAMED_OPERATORS)
+		fprintf(text, " and %zu more", missed.list.count - MAX_NAMED_OPERATORS);
+	return text_buffer_close(&buffer);
+}
+
+void capture_note_unused(const struct capture *capture, struct recording *recording)
+{
+	const struct content *content = &capture->details.content;
+	const struct probes *probes = &capture->probes;
+	cleanup(sites_free) struct sites woken = {0};
+
+	if (!content->only_used_operators || content->without_operators ||
+	    agent_source_is_used(&capture->agent))
+		return;
+
+	bool can_tell = probe_set_list_woken(probes->sets[GROUP_OPERATORS], &woken);
+
+	vec_push(&recording->not_measured,
+		 xasprintf("operators that the trainer had never run (--only-used-operators)%s",
+			   can_tell && !woken.list.count ? "; none has run since" : ""));
+	messages_add_if(&recording->warnings, !can_tell,
+			"operators may be missing: the trainer ended before profbpf could tell "
+			"whether any that --only-used-operators left out had run");
+	if (woken.list.count)
+		vec_push(&recording->warnings,
+			 describe_missed(&probes->found[QUERY_OPERATORS].operators, &woken));
 }
 
 static void describe_probes(const struct capture *capture, struct recording *recording)

@@ -48,8 +48,9 @@ struct probe_set {
 	struct site *sites;
 	struct probe_state state;
 	bool wanted, placed, sweep_wanted, failed;
-	uint64_t *offsets; /* the idle ones first */
-	size_t idle_count, woken_count;
+	bool *was_idle;	   /* of each site, at the latest placing */
+	uint64_t *offsets; /* that are probed, the idle ones first */
+	size_t offset_count, idle_count, woken_count;
 	bool has_room;
 
 	/* The thread's own while `change` is set. */
@@ -97,9 +98,7 @@ static bool has_breakpoint(const struct probe_set *set, size_t index)
 /* After an overlayfs copy-up, for one, attaching succeeds and changes another file's pages. */
 static bool reads_back(const struct probe_set *set)
 {
-	const struct probe_set_options *options = &set->options;
-
-	for (size_t i = 0; i < options->count; i += options->count / SITES_READ_BACK + 1) {
+	for (size_t i = 0; i < set->offset_count; i += set->offset_count / SITES_READ_BACK + 1) {
 		if (!has_breakpoint(set, i))
 			return false;
 	}
@@ -112,8 +111,8 @@ static uint64_t bytes_copied(const struct probe_set *set)
 	cleanup(map_free) struct map pages = {0};
 	uint64_t page = (uint64_t)getpagesize(), bytes = 0;
 
-	for (size_t i = 0; i < set->options.count; i++)
-		bytes += (*map_at(&pages, set->sites[i].offset / page + 1))++ ? 0 : page;
+	for (size_t i = 0; i < set->offset_count; i++)
+		bytes += (*map_at(&pages, set->offsets[i] / page + 1))++ ? 0 : page;
 	return bytes;
 }
 
@@ -121,18 +120,18 @@ static int place_probes(struct probe_set *set)
 {
 	const struct probe_set_options *options = &set->options;
 	pid_t pid = options->process->pid;
-	int error;
+	int error = 0;
 
 	if (!set->has_room)
 		return ERROR_NO_ROOM;
 	if (options->method == UPROBES_MULTI) {
 		error = open_link(set, pid, 0, set->idle_count, &set->idle_link);
 		if (!error)
-			error = open_link(set, pid, set->idle_count, options->count,
+			error = open_link(set, pid, set->idle_count, set->offset_count,
 					  &set->busy_link);
-	} else {
+	} else if (set->offset_count) {
 		error = tracefs_attach(options->program, options->library->fd, pid, set->offsets,
-				       options->count, &set->event);
+				       set->offset_count, &set->event);
 	}
 	if (!error && !reads_back(set))
 		error = ERROR_NOT_IN_MEMORY;
@@ -149,33 +148,63 @@ static void sweep_children(const struct probe_set *set)
 {
 	cleanup_fd int link = -1;
 
-	open_link(set, getpid(), 0, set->options.count, &link);
+	open_link(set, getpid(), 0, set->offset_count, &link);
 }
 
-/* Sites that were idle and have run since, as under `record`, which probes before the first step.
- */
-static size_t count_woken(const struct probe_set *set)
+bool probe_set_list_woken(const struct probe_set *set, struct sites *ret)
 {
 	const struct probe_set_options *options = &set->options;
-	cleanup_free uint64_t *offsets = xcalloc(options->count, sizeof(*offsets));
-	size_t idle = guards_list_idle_first(options->process, options->library, set->sites,
-					     options->count, offsets);
+	cleanup_free bool *is_idle = xcalloc(options->count, sizeof(*is_idle));
 
-	return set->idle_count - min_u64(idle, set->idle_count);
+	if (!guards_find_idle(options->process, options->library, set->sites, options->count,
+			      is_idle))
+		return false;
+	for (size_t i = 0; i < options->count; i++) {
+		if (set->was_idle[i] && !is_idle[i])
+			vec_push(&ret->list, set->sites[i]);
+	}
+	return true;
+}
+
+/* There are many under `record`, which probes before the first step. */
+static size_t count_woken(const struct probe_set *set)
+{
+	cleanup(sites_free) struct sites woken = {0};
+
+	probe_set_list_woken(set, &woken);
+	return woken.list.count;
+}
+
+static void append_offsets(struct probe_set *set, bool of_idle)
+{
+	for (size_t i = 0; i < set->options.count; i++) {
+		if (set->was_idle[i] == of_idle)
+			set->offsets[set->offset_count++] = set->sites[i].offset;
+	}
+}
+
+static void choose_offsets(struct probe_set *set)
+{
+	const struct probe_set_options *options = &set->options;
+
+	guards_find_idle(options->process, options->library, set->sites, options->count,
+			 set->was_idle);
+	set->offset_count = 0;
+	if (!options->skips_idle)
+		append_offsets(set, true);
+	set->idle_count = set->offset_count;
+	append_offsets(set, false);
 }
 
 /* Not in the thread: a fork while that allocates would leave ASan's lock held in the child. */
 static void prepare_change(struct probe_set *set)
 {
-	const struct probe_set_options *options = &set->options;
-
 	set->woken_count = set->change == CHANGE_REMOVE && set->idle_count ? count_woken(set) : 0;
 	if (set->change != CHANGE_PLACE)
 		return;
-	set->has_room =
-		cgroups_memory_room(options->process) >= bytes_copied(set) + CGROUPS_SPARE_BYTES;
-	set->idle_count = guards_list_idle_first(options->process, options->library, set->sites,
-						 options->count, set->offsets);
+	choose_offsets(set);
+	set->has_room = cgroups_memory_room(set->options.process) >=
+			bytes_copied(set) + CGROUPS_SPARE_BYTES;
 }
 
 static void *run_change(void *context)
@@ -208,6 +237,7 @@ struct probe_set *probe_set_create(const struct probe_set_options *options)
 	struct probe_set *set = xcalloc(1, sizeof(*set));
 
 	set->options = *options;
+	set->was_idle = xcalloc(options->count, sizeof(*set->was_idle));
 	set->offsets = xcalloc(options->count, sizeof(*set->offsets));
 	set->options.sites = set->sites = xcalloc(options->count, sizeof(*set->sites));
 	memcpy(set->sites, options->sites, options->count * sizeof(*set->sites));
@@ -226,6 +256,7 @@ struct probe_set *probe_set_copy(const struct probe_set *set, const struct proce
 	options.name = name;
 	options.process = child;
 	options.library = library;
+	options.skips_idle = false; /* a new worker has run none of its own yet */
 	return probe_set_create(&options);
 }
 
@@ -238,6 +269,7 @@ void probe_set_destroy(struct probe_set **set)
 	remove_probes(*set);
 	sem_destroy(&(*set)->started);
 	sem_destroy(&(*set)->may_end);
+	free((*set)->was_idle);
 	free((*set)->offsets);
 	free((*set)->sites);
 	free(*set);
@@ -316,7 +348,7 @@ static int finish_change(struct probe_set *set)
 		  (double)(set->ended_ns - set->began_ns) / (double)NS_PER_MS);
 	if (change == CHANGE_PLACE && set->idle_count)
 		log_debug("pid %d: %zu of those %zu have run before", set->options.process->pid,
-			  set->options.count - set->idle_count, set->options.count);
+			  set->offset_count - set->idle_count, set->offset_count);
 	if (set->woken_count)
 		log_debug("pid %d: %zu idle ones had run since, so steps were probed until all had "
 			  "gone",
@@ -375,7 +407,8 @@ static int start_change(struct probe_set *set, enum change change)
 static void notice_lifting(struct probe_set *set)
 {
 	if (set->change == CHANGE_REMOVE && set->options.method == UPROBES_MULTI &&
-	    set->state.last_removed_ns == NEVER && !has_breakpoint(set, set->options.count - 1) &&
+	    set->state.last_removed_ns == NEVER && set->offset_count &&
+	    !has_breakpoint(set, set->offset_count - 1) &&
 	    !(set->woken_count && has_breakpoint(set, set->idle_count - 1)))
 		set->state.last_removed_ns = clock_now_ns();
 }

@@ -20,6 +20,7 @@ struct probe_set_options {
 	int wake; /* an eventfd, written when a change is done */
 	const struct site *sites;
 	size_t count;
+	bool skips_idle; /* leaves out the operators that have never run */
 };
 
 struct probe_state {
@@ -59,6 +60,9 @@ bool probe_set_is_changing(const struct probe_set *set);
 bool probe_set_is_lifted(const struct probe_set *set); /* it costs the trainer nothing now */
 bool probe_set_is_gone(const struct probe_set *set);
 const struct probe_state *probe_set_state(const struct probe_set *set);
+
+/* Adds the sites that first ran after the latest placing. Returns false if there is no telling. */
+bool probe_set_list_woken(const struct probe_set *set, struct sites *ret);
 
 /* Takes the breakpoints out of the children that the process has forked. */
 void probe_set_sweep(struct probe_set *set);

@@ -155,6 +155,8 @@ int probes_create_set(struct probes *probes, const struct library *library,
 			.wake = probes->options.wake,
 			.sites = sites->list.items,
 			.count = sites->list.count,
+			.skips_idle = program == PROGRAM_OPERATORS &&
+				      probes->options.programs.content.only_used_operators,
 		});
 	return 0;
 }

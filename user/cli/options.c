@@ -94,11 +94,16 @@ static int check_record(const struct options *options, const bool *given)
 		int a = id / OPT_COUNT, b = id % OPT_COUNT;
 
 		if (given[a] && given[b] && is_rival(a, b))
-			return log_error(-EINVAL, "--%s replaces %s; leave out it or --%s",
+			return log_error(-EINVAL, "--%s %s; leave out it or --%s",
 					 OPTION_SPECS[a].name,
-					 a == OPT_DURATION ? "the schedule" : "the usual path",
+					 a == OPT_DURATION	    ? "replaces the schedule"
+					 : a == OPT_WITHOUT_WORKERS ? "probes no worker"
+								    : "replaces the usual path",
 					 OPTION_SPECS[b].name);
 	}
+	if (given[OPT_ONLY_USED] && options->command)
+		return log_error(-EINVAL, "--only-used-operators needs --pid: a trainer that has "
+					  "just started has used none");
 	if (given[OPT_START_AT] && !given[OPT_DURATION])
 		return log_error(-EINVAL, "--start-at needs --duration");
 	if (given[OPT_BY_EPOCH] && !given[OPT_PROFILE_ITERS])
@@ -176,6 +181,7 @@ static struct content choose_content(const struct options *options, const bool *
 			      options->formats[FORMAT_FLAMEGRAPH],
 		.with_modules = all || given[OPT_WITH_MODULES],
 		.with_hooks = given[OPT_PHASE],
+		.only_used_operators = given[OPT_ONLY_USED],
 		.without_workers = given[OPT_WITHOUT_WORKERS],
 		.all_workers = given[OPT_ALL_WORKERS],
 		.without_operators = options->capture.content.without_operators,

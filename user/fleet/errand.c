@@ -57,6 +57,7 @@ static void add_record_options(messages *words, const struct errand_plan *plan)
 	messages_add_if(words, content->profile_memory, "--profile-memory");
 	messages_add_if(words, content->with_stack, "--with-stack");
 	messages_add_if(words, content->with_modules, "--with-modules");
+	messages_add_if(words, content->only_used_operators, "--only-used-operators");
 	messages_add_if(words, content->without_workers, "--without-workers");
 }
 

@@ -23,11 +23,10 @@ static uint64_t guard_of(const struct library *library, const struct site *site)
 	return library_address_of(library, site->offset) + (uint64_t)(int64_t)site->guard_distance;
 }
 
-size_t guards_list_idle_first(const struct process *process, const struct library *library,
-			      const struct site *sites, size_t count, uint64_t *offsets)
+bool guards_find_idle(const struct process *process, const struct library *library,
+		      const struct site *sites, size_t count, bool *is_idle)
 {
 	uint64_t first = UINT64_MAX, last = 0;
-	size_t idle = 0, busy_from = count;
 
 	for (const struct site *site = sites; site < sites + count; site++) {
 		if (site->guard_distance) {
@@ -40,11 +39,8 @@ size_t guards_list_idle_first(const struct process *process, const struct librar
 	cleanup_free uint8_t *bytes = are_near ? xcalloc(last - first + 1, 1) : NULL;
 	bool were_read = bytes && !process_read(process, first, bytes, last - first + 1);
 
-	for (const struct site *site = sites; site < sites + count; site++) {
-		if (were_read && site->guard_distance && !bytes[guard_of(library, site) - first])
-			offsets[idle++] = site->offset;
-		else
-			offsets[--busy_from] = site->offset;
-	}
-	return idle;
+	for (size_t i = 0; i < count; i++)
+		is_idle[i] = were_read && sites[i].guard_distance &&
+			     !bytes[guard_of(library, &sites[i]) - first];
+	return were_read;
 }

@@ -1,7 +1,6 @@
 /*
  * Tells which operators a process has ever run. Each has a static variable, and the byte that
- * guards it is set at the first call. This decides the order of probes and when steps count as
- * unprobed again, and never which operators are probed.
+ * guards it is set at the first call.
  */
 #pragma once
 
@@ -10,7 +9,9 @@
 /* Its address, or 0. */
 uint64_t guards_find(const struct elf_file *elf, uint64_t function);
 
-/* Lists the sites' offsets, first those in functions that have never run. Returns how many those
- * are. */
-size_t guards_list_idle_first(const struct process *process, const struct library *library,
-			      const struct site *sites, size_t count, uint64_t *offsets);
+/*
+ * Says of each site whether its function has never run. One without a guard counts as having run,
+ * and so do all if the guards cannot be read, which returns false.
+ */
+bool guards_find_idle(const struct process *process, const struct library *library,
+		      const struct site *sites, size_t count, bool *is_idle);

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import gpus
 import torch
 from loops import Job, batches
 from torch.profiler import record_function
@@ -185,3 +186,17 @@ def wrapping():
     for batch in batches():
         model(batch[0]).sum().backward()
         yield
+
+
+NOVELTIES = """acos acosh asin asinh atan atanh ceil cosh digamma erfc erfinv exp2 expm1 floor frac
+i0 lgamma log10 log1p log2 sinc sinh tan trunc""".split()
+
+
+def with_novelties():
+    """On an order of N, a batch also calls so many operators that nothing else does."""
+    job = Job()
+    for batch in batches():
+        while gpus.orders:
+            for name in NOVELTIES[: int(gpus.orders.pop())]:
+                getattr(batch[0], name)()
+        yield job.train(batch)

@@ -64,11 +64,11 @@ int probes_open_libraries(const struct probes *probes, struct process *process,
 	for (int kind = 0; kind < LIBRARY_COUNT; kind++) {
 		libraries[kind] = (struct library){.fd = -1};
 		if (names[kind])
-			process_open_library_among(process, &mappings, names[kind],
+			process_open_library_among(process, &mappings, names[kind], 0,
 						   &libraries[kind]);
 	}
 	return error ? error
-		     : process_open_library_among(process, &mappings, LIBTORCH,
+		     : process_open_library_among(process, &mappings, LIBTORCH, 0,
 						  &libraries[LIBRARY_TORCH]);
 }
 

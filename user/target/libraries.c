@@ -39,8 +39,8 @@ int process_has_library(const struct process *process, const char *name)
 	return error ? error : !find_library(&mappings, name, 0, &library);
 }
 
-static int open_among(struct process *process, const struct mappings *mappings, const char *name,
-		      uint64_t address, struct library *ret)
+int process_open_library_among(struct process *process, const struct mappings *mappings,
+			       const char *name, uint64_t address, struct library *ret)
 {
 	int error = find_library(mappings, name, address, ret);
 
@@ -65,18 +65,12 @@ static int open_library(struct process *process, const char *name, uint64_t addr
 	int error = mappings_read(process->dir, &mappings);
 
 	*ret = (struct library){.fd = -1};
-	return error ? error : open_among(process, &mappings, name, address, ret);
+	return error ? error : process_open_library_among(process, &mappings, name, address, ret);
 }
 
 int process_open_library(struct process *process, const char *name, struct library *ret)
 {
 	return open_library(process, name, 0, ret);
-}
-
-int process_open_library_among(struct process *process, const struct mappings *mappings,
-			       const char *name, struct library *ret)
-{
-	return open_among(process, mappings, name, 0, ret);
 }
 
 int process_open_library_at(struct process *process, uint64_t address, struct library *ret)

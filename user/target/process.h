@@ -93,9 +93,11 @@ int process_has_library(const struct process *process, const char *name);
 
 /* -ENOENT if it has not. Needs root. Reports nothing. */
 int process_open_library(struct process *process, const char *name, struct library *ret);
-int process_open_library_among(struct process *process, const struct mappings *mappings,
-			       const char *name, struct library *ret);
 int process_open_library_at(struct process *process, uint64_t address, struct library *ret);
+
+/* By name, or by address if that is NULL. Reading a trainer's mappings takes milliseconds. */
+int process_open_library_among(struct process *process, const struct mappings *mappings,
+			       const char *name, uint64_t address, struct library *ret);
 void library_close(struct library *library);
 
 static inline bool library_holds(const struct library *library, uint64_t address)

@@ -50,7 +50,8 @@ static void add_library(struct launch_probes *launches, uint64_t address)
 
 	launches->has_too_many |= launches->count == MAX_CUDA_LIBRARIES;
 	if (launches->has_too_many ||
-	    process_open_library_at(launches->probes->process, address, &added->library))
+	    process_open_library_among(launches->probes->process, &launches->mappings, NULL,
+				       address, &added->library))
 		return;
 	launches->count++;
 	added->has_failed = site_search_start(

@@ -20,8 +20,9 @@ struct thread_state {
 	__u32 leading;	  /* a stack has gone ahead of a span's beginning; a sample must not come
 			     between */
 	__u64 top_sp;
-	__u64 agent_busy; /* where the agent counts its open operators */
-	__u64 python;	  /* its PyThreadState */
+	__u64 agent_busy;  /* where the agent counts its open operators */
+	__u64 agent_calls; /* ahead of a window */
+	__u64 python;	   /* its PyThreadState */
 	struct entering_label entering;
 	__u64 plain_label; /* the object of its latest label, unless that is a fetch */
 	__u64 searched_head, searched_head_id;

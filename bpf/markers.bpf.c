@@ -15,6 +15,7 @@
 #define LARGEST_FRAME 4096
 #define FETCH_LABEL 0x746172656d756e65 /* "enumerat" */
 #define MAX_COLLECTIVE_TENSORS 16
+#define CALLS_PER_TRIAL 16
 
 const volatile bool sizes_collectives;
 
@@ -299,6 +300,17 @@ int on_function(const struct registers *regs)
 	return 0;
 }
 
+static __always_inline int send_stack_for_agent(struct thread_state *thread, __u32 call, __u64 busy)
+{
+	thread->agent_busy = busy;
+	if (settings.recording)
+		return send_stack(thread,
+				  call == AGENT_CALL_OPERATOR ? STACK_OPERATOR : STACK_MARKER);
+	if (!settings.python.module_call && ++thread->agent_calls % CALLS_PER_TRIAL == 0)
+		send_stack(thread, STACK_TRIAL);
+	return 0;
+}
+
 /* A stack just outside each end of a span shows which Python calls lie around the whole of it. */
 SEC("?uprobe")
 int on_marker_with_stacks(struct registers *regs)
@@ -313,11 +325,8 @@ int on_marker_with_stacks(struct registers *regs)
 		settings.recording || role == SITE_AGENT ? this_thread() : NULL;
 	bool label_enters = role == SITE_LABEL_ENTER || role == SITE_LABEL_ENTER_OLD_ABI;
 
-	if (role == SITE_AGENT && call != AGENT_CALL_CHUNK && thread) {
-		thread->agent_busy = SECOND_ARGUMENT(regs);
-		return send_stack(thread,
-				  call == AGENT_CALL_OPERATOR ? STACK_OPERATOR : STACK_MARKER);
-	}
+	if (role == SITE_AGENT && call != AGENT_CALL_CHUNK && thread)
+		return send_stack_for_agent(thread, call, SECOND_ARGUMENT(regs));
 	if (thread && (label_enters || role == SITE_BACKWARD_ENTER)) {
 		thread->leading = true;
 		send_stack(thread, STACK_MARKER);

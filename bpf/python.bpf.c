@@ -127,7 +127,8 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 
 __noinline int send_stack(struct thread_state *thread, __u32 cause)
 {
-	if (!thread || !settings.python.thread_list || !(settings.recording || cause == STACK_SITE))
+	if (!thread || !settings.python.thread_list ||
+	    !(settings.recording || cause == STACK_SITE || cause == STACK_TRIAL))
 		return 0;
 
 	__u64 frame = innermost_frame(thread);

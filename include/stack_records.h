@@ -54,6 +54,7 @@ enum stack_cause {
 	STACK_SPOT,	/* a rarer sample, for the findings: taken with any options, and inside
 			   operators too */
 	STACK_PAUSE,	/* as it blocks, or begins to collect garbage */
+	STACK_TRIAL,	/* ahead of a window, only to find a module: the agent waits for that */
 };
 
 #define SAMPLE_PERIOD_NS 1000000

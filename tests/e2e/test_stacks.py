@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from processes import wait_until
 
 pytestmark = [pytest.mark.matrix, pytest.mark.pythons, pytest.mark.usefixtures("source")]
 
@@ -44,6 +45,19 @@ def test_a_stack_past_the_limit_is_marked_as_cut(trainer, profbpf):
         whole,
         ";".join([*too_deep.split(";")[:256], "(outer frames cut)"]),
     ]
+
+
+@pytest.mark.parametrize("source", ["agent"])
+def test_quick_steps_let_the_agent_take_over_the_stacks_ahead_of_the_window(trainer, profbpf):
+    running = trainer("mlp")
+
+    def takes_over_in_time():
+        """The window waits only briefly for that, so a busy machine may need several tries."""
+        session = profbpf("-v", "--pid", running.pid, "--with-stack", released=True)
+        assert session.trace().named("aten::addmm")
+        return "the agent may read stacks" in session.err.text.split("window probes placed")[0]
+
+    wait_until(takes_over_in_time)
 
 
 @pytest.mark.parametrize("source", ["agent"])

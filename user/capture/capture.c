@@ -429,7 +429,8 @@ bool capture_wants_prompt_poll(const struct capture *capture)
 	uint64_t now_ns = clock_now_ns();
 
 	if (capture->member.ready_ns)
-		return windows_are_finishing(&capture->windows, now_ns);
+		return windows_are_finishing(&capture->windows, now_ns) ||
+		       agent_source_awaits_stacks(&capture->agent);
 	/* The search for a function spins during each poll. */
 	return !capture->function.name && now_ns - capture->started_ns < PROMPT_ATTACH_NS;
 }

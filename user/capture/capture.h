@@ -33,7 +33,7 @@ void capture_destroy(struct capture **capture);
 
 void capture_poll(struct capture *capture);
 
-/* For the moments in which the user waits on each poll: while attaching, and for the last file. */
+/* For the moments in which the user or the trainer waits on each poll. */
 #define CAPTURE_PROMPT_POLL_MS 1
 
 bool capture_wants_prompt_poll(const struct capture *capture);

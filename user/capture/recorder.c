@@ -321,6 +321,11 @@ static void on_marker(struct recorder *recorder, const struct rec_marker *marker
 	}
 }
 
+static bool is_stack_for(const struct rec_header *record, enum stack_cause cause)
+{
+	return record->kind == REC_STACK && ((const struct rec_stack *)record)->cause == cause;
+}
+
 void recorder_handle(void *context, const struct rec_header *record)
 {
 	struct recorder *recorder = context;
@@ -341,9 +346,10 @@ void recorder_handle(void *context, const struct rec_header *record)
 		open_spans_begin_label(&recorder->spans, (const void *)record);
 	else if (record->kind == REC_MARKER)
 		on_marker(recorder, marker);
-	else if (record->kind == REC_STACK &&
-		 ((const struct rec_stack *)record)->cause == STACK_SITE)
+	else if (is_stack_for(record, STACK_SITE))
 		on_site(recorder, (const void *)record);
+	else if (is_stack_for(record, STACK_TRIAL))
+		stack_reader_read(recorder->stacks, (const void *)record, &(bool){false});
 	else if (recorder->spans.spooling)
 		on_bulk(recorder, record);
 	recorder->latest_ns = max_u64(recorder->latest_ns, record->time_ns);

@@ -188,8 +188,9 @@ def wrapping():
         yield
 
 
-NOVELTIES = """acos acosh asin asinh atan atanh ceil cosh digamma erfc erfinv exp2 expm1 floor frac
-i0 lgamma log10 log1p log2 sinc sinh tan trunc""".split()
+NOVELTIES = ["acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cosh", "digamma", "erfc"]
+NOVELTIES += ["erfinv", "exp2", "expm1", "floor", "frac", "i0", "lgamma", "log10", "log1p", "log2"]
+NOVELTIES += ["sinc", "sinh", "tan", "trunc"]
 
 
 def with_novelties():

@@ -12,6 +12,9 @@
 /* A window waits this long for the label probes that would slow every operator to go. */
 #define PAIRING_NS (250 * NS_PER_MS)
 
+/* And this long for BPF to meet a module: until then each stack costs the trainer a probe hit. */
+#define FIRST_MODULE_NS (20 * NS_PER_MS)
+
 static void enter(struct agent_source *source, enum agent_stage stage)
 {
 	source->stage = stage;
@@ -175,6 +178,12 @@ static void hand_over_stacks(struct agent_source *source)
 	log_debug("pid %d: the agent may read stacks", source->probes->process->pid);
 }
 
+bool agent_source_awaits_stacks(const struct agent_source *source)
+{
+	return source->session && !source->reads_stacks && elapsed_ns(source) < FIRST_MODULE_NS &&
+	       programs_settings(source->probes->programs)->with_stacks;
+}
+
 static void record(struct agent_source *source, bool wanted)
 {
 	struct probes *probes = source->probes;
@@ -189,7 +198,7 @@ static void record(struct agent_source *source, bool wanted)
 	}
 	relieve_pairing(source);
 	hand_over_stacks(source);
-	if (state->complete_since_ns == NEVER &&
+	if (state->complete_since_ns == NEVER && !agent_source_awaits_stacks(source) &&
 	    (probe_set_is_lifted(probes->sets[GROUP_LABEL_PAIRING]) ||
 	     elapsed_ns(source) > PAIRING_NS)) {
 		state->complete_since_ns = clock_now_ns();

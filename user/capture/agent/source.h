@@ -59,6 +59,9 @@ static inline bool agent_source_has_lapsed(const struct agent_source *source)
 	return source->session && agent_link_has_lapsed(&source->link, source->session);
 }
 
+/* Whether it has just started, and every stack still costs the trainer a probe hit. */
+bool agent_source_awaits_stacks(const struct agent_source *source);
+
 /* Ends the session, or the loading, at once. */
 void agent_source_stop(struct agent_source *source);
 

@@ -6,7 +6,6 @@ import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +17,6 @@ WINDOW_STEPS = 200
 AGENT = "--inject=always"
 NEIGHBOURS = 10
 SETTLING_SECONDS = 0.3
-WRITE_BYTES = 512 << 10
 
 
 def pipe(stream: Optional[IO[str]]) -> IO[str]:
@@ -109,18 +107,7 @@ class Bench:
         run = way()
         after = self.train_for(SETTLING_SECONDS)
         run.usual = statistics.mean(before.steps() + after.steps())
-        if run.facts:
-            run.facts["writing"] = self.time_writing()
         return run
-
-    def time_writing(self) -> int:
-        """How long the kernel takes to accept a file of the trace's size."""
-        block, size = bytes(WRITE_BYTES), self.trace.stat().st_size
-        with tempfile.TemporaryFile(buffering=0, dir=self.trace.parent) as file:
-            began = time.time_ns()
-            for at in range(0, size, len(block)):
-                file.write(block[: size - at])
-            return time.time_ns() - began
 
     def unprofiled(self) -> Run:
         return self.ask(f"steps {2 * WINDOW_STEPS}")

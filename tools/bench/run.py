@@ -13,14 +13,7 @@ from turns import measure_in_turns
 
 WORKLOADS = ["op-bound", "cnn", "transformer"]
 PARTS = [*WORKLOADS, "turns", "scale"]
-COLUMNS = [
-    "step, ms",
-    "slowdown",
-    "time lost, ms",
-    "longest stall, ms",
-    "to the file, ms",
-    "writing alone, ms",
-]
+COLUMNS = ["step, ms", "slowdown", "time lost, ms", "longest stall, ms", "to the file, ms"]
 
 
 def ways_of(bench: Bench, py_spy: Path) -> dict[str, Callable[[], Run]]:
@@ -51,9 +44,8 @@ def print_windows(rounds: list[dict[str, Run]]) -> None:
             spread([1 + run.added() / run.usual for run in runs], 1, 2),
             spread([run.time_lost() for run in runs], 1e6),
             spread([run.longest_stall() for run in runs], 1e6),
+            spread([run.facts["export"] for run in runs], 1e6) if runs[0].facts else "-",
         ]
-        for fact in "export", "writing":
-            cells.append(spread([run.facts[fact] for run in runs], 1e6) if runs[0].facts else "-")
         print(row(way, *cells), flush=True)
 
 

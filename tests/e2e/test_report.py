@@ -208,7 +208,7 @@ def test_merge_aligns_ranks_on_their_collectives(run, report, tmp_path):
     assert "merged" in run("report", "all.json.gz", status=1).err.text
 
     run("convert", "all.json.gz", "--to=perfetto", "-o", "all.pftrace")
-    assert ask_perfetto(tmp_path / "all.pftrace", PROBLEMS, "select count(*) from slice") == [0, 24]
+    assert ask_perfetto(tmp_path / "all.pftrace", PROBLEMS, "select count(*) from slice") == [0, 25]
 
 
 def test_our_ranks_are_matched_by_time_and_not_by_step_number(run, tmp_path):

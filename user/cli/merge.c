@@ -55,7 +55,8 @@ static int merge(const struct render_file *file, void *context)
 		vec_push(&ranks, (struct merged_rank){traces.paths.items[i],
 						      report->rank < 0 ? (long)i : report->rank,
 						      report->base_ns,
-						      ranks_offset(traces.reports.items, report)});
+						      ranks_offset(traces.reports.items, report),
+						      &report->summary});
 	}
 	for (size_t i = 1; i < ranks.count; i++) {
 		tell_offset(file->fd == STDOUT_FILENO ? stderr : stdout, &ranks.items[i],

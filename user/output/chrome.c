@@ -13,6 +13,12 @@ static void write_messages(FILE *out, const char *before, const messages *list)
 	fputc(']', out);
 }
 
+void chrome_write_caveats(FILE *out, const struct summary *summary)
+{
+	write_messages(out, ",\n  \"not_measured\": ", &summary->not_measured);
+	write_messages(out, ",\n  \"warnings\": ", &summary->warnings);
+}
+
 static const char *gpu_source(const struct timeline *timeline)
 {
 	if (timeline->recording->gpu.catalog)
@@ -41,8 +47,7 @@ static void write_profbpf_block(FILE *out, const struct timeline *timeline,
 		fputs("null", out);
 	fprintf(out, ", \"unrecorded_steps\": %zu", recording->unrecorded_steps);
 	fprintf(out, ", \"loop_thread\": %" PRIu32, recording->loop_tid);
-	write_messages(out, ",\n  \"not_measured\": ", &summary->not_measured);
-	write_messages(out, ",\n  \"warnings\": ", &summary->warnings);
+	chrome_write_caveats(out, summary);
 	fputs("},\n", out);
 }
 

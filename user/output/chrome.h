@@ -16,3 +16,6 @@ void chrome_begin(struct chrome *chrome, FILE *out, const struct timeline *timel
 		  const struct summary *summary, const char *trace_name, const char *host_name);
 void chrome_add(struct chrome *chrome, const struct span *span, struct work work);
 void chrome_end(struct chrome *chrome);
+
+/* Adds `not_measured` and `warnings` to an object that has other members. */
+void chrome_write_caveats(FILE *out, const struct summary *summary);

@@ -68,7 +68,8 @@ struct row {
 /* In the spans, `tid` is a row, `name` the size of the encoding and `call.sequence` its place. */
 struct converter {
 	FILE *out, *encodings;
-	uint64_t encoded, base_ns;
+	uint64_t encoded, base_ns, earliest_ns;
+	char *block; /* our own, or NULL */
 	struct sorter *sorter;
 	struct names texts[TEXT_COUNT], row_keys;
 	size_t interned_bytes;
@@ -177,6 +178,7 @@ static void on_event(void *context, const struct trace_event *event)
 		name_row(converter, event, process);
 	if (!event->has_time || !strchr("XCiIstf", event->phase))
 		return;
+	converter->earliest_ns = min_u64(converter->earliest_ns, event->time_ns);
 	span.tid = row_of(converter, process, is_counter ? event->name : event->tid, is_counter);
 	if (is_flow) {
 		uint64_t sort = names_add(&converter->texts[TEXT_CATEGORY],
@@ -201,8 +203,29 @@ static void on_event(void *context, const struct trace_event *event)
 
 static void on_member(void *context, struct json key, struct json value)
 {
+	struct converter *converter = context;
+
 	if (json_is(key, "baseTimeNanoseconds"))
-		((struct converter *)context)->base_ns = (uint64_t)json_integer(value, 0);
+		converter->base_ns = (uint64_t)json_integer(value, 0);
+	else if (json_is(key, "profbpf") && !converter->block)
+		converter->block = xasprintf("%.*s", (int)value.length, value.at);
+}
+
+/* The format has no place for what a trace lacks, so that becomes an instant's arguments. */
+static void add_block(struct converter *converter)
+{
+	static const char NAME[] = "\"profbpf\"";
+	const struct json name = {NAME, sizeof(NAME) - 1};
+
+	if (converter->block && converter->earliest_ns != UINT64_MAX)
+		on_event(converter,
+			 &(struct trace_event){.name = name,
+					       .pid = name,
+					       .tid = name,
+					       .args = {converter->block, strlen(converter->block)},
+					       .phase = 'i',
+					       .has_time = true,
+					       .time_ns = converter->earliest_ns});
 }
 
 /* Frees both messages. */
@@ -307,13 +330,16 @@ static int write_events(struct converter *converter)
 int perfetto_convert(int trace, const char *path, FILE *out, const int scratch[2])
 {
 	cleanup_file FILE *encodings = fdopen(dup(scratch[0]), "w");
-	struct converter converter = {out, encodings,
+	struct converter converter = {out, encodings, .earliest_ns = UINT64_MAX,
 				      .sorter = sorter_create(scratch[1], SPANS_IN_MEMORY, NULL)};
 	int status =
 		encodings
 			? trace_file_read(trace, path,
 					  &(struct trace_visitor){on_member, on_event, &converter})
 			: 0;
+
+	add_block(&converter);
+
 	int error = !encodings || fflush(encodings) || ferror(encodings) ? -ENOSPC : 0;
 
 	if (status >= 0 && !error) {
@@ -331,5 +357,6 @@ int perfetto_convert(int trace, const char *path, FILE *out, const int scratch[2
 		free(row->label);
 	}
 	vec_free(&converter.rows);
+	free(converter.block);
 	return status;
 }

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/version.h"
+#include "output/chrome.h"
 #include "timeline/file/trace_file.h"
 
 /* Above the ids of any one rank's flows. */
@@ -151,9 +152,11 @@ int rewrite_ranks(const struct merged_rank *ranks, size_t count, FILE *out)
 		PROFBPF_VERSION, TRACE_FORMAT_VERSION);
 	for (size_t i = 0; i < count; i++) {
 		fprintf(out,
-			"%s\n  {\"rank\": %ld, \"clock_offset_us\": %.3f, \"collectives\": %zu}",
+			"%s\n  {\"rank\": %ld, \"clock_offset_us\": %.3f, \"collectives\": %zu",
 			i ? "," : "", ranks[i].rank, (double)ranks[i].offset.offset_ns / 1e3,
 			ranks[i].offset.matches);
+		chrome_write_caveats(out, ranks[i].summary);
+		fputc('}', out);
 		base_ns = base_on_first_clock(&ranks[i]) < base_ns ? base_on_first_clock(&ranks[i])
 								   : base_ns;
 	}

@@ -11,6 +11,7 @@ struct merged_rank {
 	long rank;
 	uint64_t base_ns; /* of its own times */
 	struct rank_offset offset;
+	const struct summary *summary;
 };
 
 /* Each rank's processes get new ids, and its times move to the first one's clock. Reports a

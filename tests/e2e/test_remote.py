@@ -133,13 +133,15 @@ def test_a_real_gpus_trace_fills_xprofs_pages(request, profbpf, tmp_path):
 def test_a_capture_by_http(trainer, serve):
     running = trainer("plain")
     service = serve("--pid", running.pid, "--max-duration=2s").watching(running.pid)
-    capture = service.begin(f"pid={running.pid}&duration=300ms&record_shapes", uid=NOBODY)
+    query = f"pid={running.pid}&duration=300ms&record_shapes&only_used_operators"
+    capture = service.begin(query, uid=NOBODY)
     assert service.ask("/captures", "-XPOST")[0] == 429
     files = service.json(f"/captures/{capture}?wait", uid=NOBODY)["files"]
     (name,) = (name for name in files if name.endswith(".pt.trace.json.gz"))
     trace = json.loads(gzip.decompress(service.get(f"/captures/{capture}/{name}", uid=NOBODY)))
 
     assert trace["record_shapes"] == 1
+    assert "--only-used-operators" in str(trace["profbpf"]["not_measured"])
     assert any(event["name"] == "aten::sgn" for event in trace["traceEvents"])
     for status, message, path, *options in [
         (400, "--max-duration", "/captures?duration=3s", "-XPOST"),

@@ -1,13 +1,15 @@
 """--only-used-operators: the same trace from far fewer probes, or one that says what it lacks."""
 
+import json
 import re
 
 import pytest
-from processes import children, patched_bytes
+from processes import children, patched_bytes, wait_until
+from test_readers import PROBLEMS, ask_perfetto
 
 OPTION = "--only-used-operators"
 WINDOW = ["--wait", 0, "--warmup", 1, "--active", 3]
-NOTE = f"operators that the trainer had never run ({OPTION})"
+NOTE = f"operators that the trainer had not run when it was probed ({OPTION})"
 
 pytestmark = pytest.mark.matrix
 
@@ -60,6 +62,39 @@ def test_operators_that_first_run_in_the_window_are_named(trainer, armed, report
     assert re.search(pattern, warning)
     assert warning in session.err.text
     assert warning in report(session.file("Trace"))["warnings"]
+
+
+def test_the_next_window_has_them(trainer, profbpf):
+    gated = trainer("with_novelties", "--gated")
+    cycles = ["--wait=0", "--warmup=0", "--active=2", "--repeat=2"]
+    session = profbpf("-v", "--pid", gated.pid, OPTION, *cycles).attached()
+    session.probes_are("window", "placed")
+
+    def steps_to_the_end():
+        gated.step(1)
+        return session.err.ended
+
+    wait_until(steps_to_the_end)
+    first, second = session.traces()
+
+    assert "missing: aten::acos" in str(first.info["warnings"])
+    assert [len(step.named("aten::acos")) for step in second.steps] == [1, 1]
+    assert OPTION not in str(second.info["warnings"])
+
+
+def test_perfettos_and_merged_files_keep_the_warning(trainer, armed, profbpf, tmp_path):
+    gated = trainer("with_novelties", "--gated")
+    session = armed(gated, OPTION, "--to=chrome,perfetto")
+    gated.step(1)
+    session.drive(gated, range(3, 5))
+    assert profbpf("merge", session.trace().path, "-o", "merged.json").wait() == 0
+    assert profbpf("convert", "merged.json", "--to=perfetto", "-o", "merged.pftrace").wait() == 0
+
+    (rank,) = json.loads((tmp_path / "merged.json").read_text())["profbpf"]["merged"]
+    assert "missing: aten::acos" in str(rank["warnings"])
+    notes = "select count(*) from args where string_value like '%missing: aten::acos%'"
+    for path in session.file("Perfetto trace"), tmp_path / "merged.pftrace":
+        assert ask_perfetto(path, PROBLEMS, notes) == [0, 1]
 
 
 def test_a_trainer_that_dies_leaves_the_question_open(trainer, armed):

@@ -53,7 +53,12 @@ static void on_window_closed(void *context, struct recording *recording)
 	open_spans_snapshot(&capture->recorder.spans, recording);
 	ranges_snapshot(&capture->agent.stream.ranges, recording);
 	workers_describe(&capture->workers, recording);
-	capture_note_unused(capture, recording);
+	/* One rank of several keeps its probes: the others may be in their next window already. */
+	if (capture_note_unused(capture, recording) &&
+	    !(capture->cohort && capture->cohort->members.count > 1)) {
+		probe_set_renew(capture->probes.sets[GROUP_OPERATORS]);
+		capture->window_probes.complete_since_ns = NEVER; /* or the next may open at once */
+	}
 	gpu_source_close_window(&capture->gpu, recording);
 	recording->spool_end = spool_offset(&capture->recorder.spool);
 	recording->wall_offset_ns = (int64_t)(clock_wall_ns() - clock_now_ns());

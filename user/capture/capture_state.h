@@ -36,5 +36,8 @@ struct capture {
 	uint64_t started_ns, resident_due_ns;
 };
 
-/* Says what --only-used-operators has kept from a window, which must have closed just now. */
-void capture_note_unused(const struct capture *capture, struct recording *recording);
+/*
+ * Says what --only-used-operators has kept from a window, which must have closed just now. Returns
+ * whether any of that has run.
+ */
+bool capture_note_unused(const struct capture *capture, struct recording *recording);

@@ -45,7 +45,7 @@ static char *describe_missed(const struct names *operators, const struct sites *
 	return text_buffer_close(&buffer);
 }
 
-void capture_note_unused(const struct capture *capture, struct recording *recording)
+bool capture_note_unused(const struct capture *capture, struct recording *recording)
 {
 	const struct content *content = &capture->details.content;
 	const struct probes *probes = &capture->probes;
@@ -53,12 +53,13 @@ void capture_note_unused(const struct capture *capture, struct recording *record
 
 	if (!content->only_used_operators || content->without_operators ||
 	    agent_source_is_used(&capture->agent))
-		return;
+		return false;
 
 	bool can_tell = probe_set_list_woken(probes->sets[GROUP_OPERATORS], &woken);
 
 	vec_push(&recording->not_measured,
-		 xasprintf("operators that the trainer had never run (--only-used-operators)%s",
+		 xasprintf("operators that the trainer had not run when it was probed "
+			   "(--only-used-operators)%s",
 			   can_tell && !woken.list.count ? "; none has run since" : ""));
 	messages_add_if(&recording->warnings, !can_tell,
 			"operators may be missing: the trainer ended before profbpf could tell "
@@ -66,6 +67,7 @@ void capture_note_unused(const struct capture *capture, struct recording *record
 	if (woken.list.count)
 		vec_push(&recording->warnings,
 			 describe_missed(&probes->found[QUERY_OPERATORS].operators, &woken));
+	return woken.list.count;
 }
 
 static void describe_probes(const struct capture *capture, struct recording *recording)

@@ -47,7 +47,7 @@ struct probe_set {
 	struct probe_set_options options;
 	struct site *sites;
 	struct probe_state state;
-	bool wanted, placed, sweep_wanted, failed;
+	bool wanted, placed, sweep_wanted, is_outdated, failed;
 	bool *was_idle;	   /* of each site, at the latest placing */
 	uint64_t *offsets; /* that are probed, the idle ones first */
 	size_t offset_count, idle_count, woken_count;
@@ -156,6 +156,8 @@ bool probe_set_list_woken(const struct probe_set *set, struct sites *ret)
 	const struct probe_set_options *options = &set->options;
 	cleanup_free bool *is_idle = xcalloc(options->count, sizeof(*is_idle));
 
+	if (!memchr(set->was_idle, true, options->count))
+		return true;
 	if (!guards_find_idle(options->process, options->library, set->sites, options->count,
 			      is_idle))
 		return false;
@@ -302,6 +304,13 @@ const struct probe_state *probe_set_state(const struct probe_set *set)
 	return set ? &set->state : &UNTOUCHED;
 }
 
+void probe_set_renew(struct probe_set *set)
+{
+	set->is_outdated = set->placed && set->change != CHANGE_REMOVE;
+	if (set->is_outdated)
+		set->state.complete_since_ns = NEVER;
+}
+
 void probe_set_sweep(struct probe_set *set)
 {
 	/* Under tracefs a child drops each breakpoint by itself, at its first hit. */
@@ -378,7 +387,7 @@ static int start_change(struct probe_set *set, enum change change)
 		  CHANGE_WORDS[change][0]);
 	set->change = change;
 	set->done = false;
-	set->sweep_wanted = false;
+	set->sweep_wanted = set->is_outdated = false;
 	set->began_ns = clock_now_ns();
 	prepare_change(set);
 
@@ -426,7 +435,7 @@ int probe_set_poll(struct probe_set *set)
 
 	if (error)
 		return error;
-	if (set->wanted != set->placed)
-		return start_change(set, set->wanted ? CHANGE_PLACE : CHANGE_REMOVE);
+	if (set->wanted != set->placed || set->is_outdated)
+		return start_change(set, set->placed ? CHANGE_REMOVE : CHANGE_PLACE);
 	return set->placed && set->sweep_wanted ? start_change(set, CHANGE_SWEEP) : 0;
 }

@@ -64,6 +64,9 @@ const struct probe_state *probe_set_state(const struct probe_set *set);
 /* Adds the sites that first ran after the latest placing. Returns false if there is no telling. */
 bool probe_set_list_woken(const struct probe_set *set, struct sites *ret);
 
+/* Has the probes removed and, if still wanted, placed again. They are incomplete from now. */
+void probe_set_renew(struct probe_set *set);
+
 /* Takes the breakpoints out of the children that the process has forked. */
 void probe_set_sweep(struct probe_set *set);
 

@@ -127,6 +127,7 @@ static const char *read_plan(const struct request *request, struct errand_plan *
 		.profile_memory = all || is_on(request, "profile_memory"),
 		.with_stack = all || is_on(request, "with_stack"),
 		.with_modules = all || is_on(request, "with_modules"),
+		.only_used_operators = is_on(request, "only_used_operators"),
 	};
 	plan->with_xspace = is_on(request, "xspace");
 	if (duration && !time_parse_duration(duration, &plan->duration_ns))
@@ -301,7 +302,7 @@ static const struct route {
 	{"GET", CAPTURES "/", " wait ", get_capture},
 	{"POST", CAPTURES,
 	 " pid job duration start_at all record_shapes with_flops profile_memory with_stack "
-	 "with_modules xspace ",
+	 "with_modules only_used_operators xspace ",
 	 post_capture},
 };
 

@@ -233,8 +233,10 @@ static __always_inline const struct marker_site *site_at(__u64 address)
 {
 	__u64 index = find_site(address);
 
-	keep_in_register(index);
-	return index < MAX_MARKER_SITES ? &marker_sites[index] : NULL;
+	if (index >= MAX_MARKER_SITES)
+		return NULL;
+	keep_in_register(index); /* or the remainder goes, and with it Linux 6.1's proof */
+	return &marker_sites[index % MAX_MARKER_SITES];
 }
 
 static __noinline void handle(const struct registers *regs, const struct marker_site *site)

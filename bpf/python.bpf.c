@@ -10,6 +10,10 @@
 /* pthread_self() is the thread pointer on x86-64, and one struct pthread below it on arm64. */
 #define PTHREAD_BYTES 4096
 
+/* Linux 6.1's verifier follows a loop turn by turn, at each attach, so a long one is made of two.
+ */
+#define INNER_TURNS 32
+
 #define FRAME_WORDS 16UL
 
 /* At a fetch, Lightning's iterator over the loader is among so many of the innermost. */
@@ -23,12 +27,20 @@ static __always_inline bool is_ours(__u64 state, __u64 thread_pointer)
 	return thread_pointer - peek(state + settings.python.thread_id) < PTHREAD_BYTES;
 }
 
+/* Stops at ours, or at the list's end. */
+__noinline __u64 skip_threads(__u64 state, __u64 thread_pointer)
+{
+	for (int i = 0; i < INNER_TURNS && state && !is_ours(state, thread_pointer); i++)
+		state = peek(state + settings.python.thread_next);
+	return state;
+}
+
 __noinline __u64 search_threads(__u64 state, __u64 thread_pointer)
 {
-	for (int i = 0; i < MAX_SEARCHED_THREADS && state; i++) {
-		if (is_ours(state, thread_pointer))
+	for (int i = 0; i < MAX_SEARCHED_THREADS / INNER_TURNS && state; i++) {
+		state = skip_threads(state, thread_pointer);
+		if (state && is_ours(state, thread_pointer))
 			return state;
-		state = peek(state + settings.python.thread_next);
 	}
 	return 0;
 }
@@ -125,6 +137,13 @@ __noinline __u64 put_frame(struct scratch *scratch, __u64 frame)
 	return previous;
 }
 
+__noinline __u64 put_frames(struct scratch *scratch, __u64 frame)
+{
+	for (int i = 0; i < INNER_TURNS && frame; i++)
+		frame = put_frame(scratch, frame);
+	return frame;
+}
+
 __noinline int send_stack(struct thread_state *thread, __u32 cause)
 {
 	if (!thread || !settings.python.thread_list ||
@@ -143,8 +162,8 @@ __noinline int send_stack(struct thread_state *thread, __u32 cause)
 	scratch->stack.head.cause = cause;
 	scratch->stack.head.cut = false;
 	/* Every other frame may be a shim. */
-	for (int i = 0; i <= 2 * MAX_FRAMES && frame; i++)
-		frame = put_frame(scratch, frame);
+	for (int i = 0; i <= 2 * MAX_FRAMES / INNER_TURNS && frame; i++)
+		frame = put_frames(scratch, frame);
 	scratch->stack.head.cut |= frame || scratch->failed;
 	if (cause >= STACK_SITE && scratch->failed) { /* a sample met a frame being set up */
 		scratch->claimed = 0;

@@ -14,7 +14,8 @@ BPF_ARCH := $(if $(filter aarch64%,$(MACHINE)),arm64,x86)
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes \
 	-Wmissing-prototypes $(if $(WERROR),-Werror)
 USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -Iuser -Iinclude -isystem $(BUILD)/bpf $(WARNINGS)
-BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
+# Loading takes some 5 microseconds for each instruction, at every attach, so loops stay loops.
+BPF_FLAGS := -target bpf -mcpu=v3 -O2 -fno-unroll-loops -g -D__TARGET_ARCH_$(BPF_ARCH) -Iinclude \
 	-idirafter /usr/include/$(shell cc -print-multiarch 2>/dev/null) -Wall $(if $(WERROR),-Werror)
 LDLIBS := $(LINKAGE) -lbpf -lelf -lcapstone -liberty -lz -lcjson -lmicrohttpd -lnghttp2 \
 	-Wl,-Bdynamic,--build-id -pthread

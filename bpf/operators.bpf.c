@@ -23,11 +23,10 @@ struct {
 	__type(value, __u32);
 } python_objects SEC(".maps");
 
-static __always_inline void fill_hit(struct rec_operator *hit, const struct registers *regs,
-				     __u64 address)
+static __always_inline void fill_hit(struct rec_operator *hit, __u64 address, __u64 sp)
 {
 	hit->site = (__u32)address;
-	hit->sp = STACK_POINTER(regs);
+	hit->sp = sp;
 }
 
 static __always_inline void send_hit(const struct registers *regs, __u64 address)
@@ -36,7 +35,7 @@ static __always_inline void send_hit(const struct registers *regs, __u64 address
 
 	if (!record)
 		return;
-	fill_hit(record, regs, address);
+	fill_hit(record, address, STACK_POINTER(regs));
 	submit(record);
 }
 
@@ -66,8 +65,7 @@ static __always_inline __u32 python_object_offset(__u64 node, __u64 vtable)
  * A node's first member is its sequence number. Before it lie the vtable and either a reference
  * count or, where nodes are shared_ptrs, a weak pointer to the node itself.
  */
-static __always_inline void send_node(const struct registers *regs, __u64 address, __u64 node,
-				      bool by_name)
+__noinline int send_node(__u64 address, __u64 sp, __u64 node, bool by_name)
 {
 	__u64 words[4];
 
@@ -79,13 +77,14 @@ static __always_inline void send_node(const struct registers *regs, __u64 addres
 	struct rec_node *record = reserve_bulk(sizeof(*record), REC_NODE);
 
 	if (!record)
-		return;
-	fill_hit(&record->hit, regs, address);
+		return 0;
+	fill_hit(&record->hit, address, sp);
 	record->node = node;
 	record->vtable = words[0];
 	record->python_type = object_offset ? type_of(peek(node + object_offset)) : 0;
 	record->sequence = words[1] == node ? words[3] : words[2];
 	submit(record);
+	return 0;
 }
 
 static __always_inline bool is_node_link(__u64 address)
@@ -99,14 +98,14 @@ static __always_inline bool send_if_node(const struct registers *regs, __u64 add
 	__u64 node;
 
 	if (address == settings.node_enter) {
-		send_node(regs, address, THIRD_ARGUMENT(regs), true);
+		send_node(address, STACK_POINTER(regs), THIRD_ARGUMENT(regs), true);
 		return true;
 	}
 	if (!is_node_link(address))
 		return false;
 	/* An Edge, which is empty when a tensor is detached. */
 	if (!bpf_probe_read_user(&node, sizeof(node), (const void *)SECOND_ARGUMENT(regs)) && node)
-		send_node(regs, address, node, false);
+		send_node(address, STACK_POINTER(regs), node, false);
 	return true;
 }
 
@@ -155,7 +154,7 @@ static __always_inline void send_call(const struct registers *regs, __u64 addres
 		put_argument(scratch, &plan->arguments[i]);
 	if (scratch->used > MAX_INPUT_WORDS)
 		scratch->failed = true;
-	fill_hit(&scratch->call.hit, regs, address);
+	fill_hit(&scratch->call.hit, address, STACK_POINTER(regs));
 	scratch_send(scratch,
 		     sizeof(struct rec_operator) + (scratch->failed ? 0 : scratch->used * 8ULL),
 		     REC_OPERATOR);

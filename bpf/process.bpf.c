@@ -4,6 +4,7 @@
 
 #define CLONE_VM 0x100
 #define CLONE_THREAD 0x10000
+#define MAX_PID_NAMESPACE_DEPTH 32
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -15,9 +16,26 @@ const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
 const volatile bool only_steps;
 
+/* Of the kernel's struct pid at that address. */
+__noinline __u32 id_in_namespace(__u64 address)
+{
+	struct pid *pid = (void *)address;
+	unsigned int level = BPF_CORE_READ(pid, level);
+	char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
+
+	for (unsigned int i = 0; i <= level && i <= MAX_PID_NAMESPACE_DEPTH; i++) {
+		struct upid *id =
+			(struct upid *)(numbers + (__u64)i * bpf_core_type_size(struct upid));
+
+		if (BPF_CORE_READ(id, ns, ns.inum) == pid_namespace)
+			return (__u32)BPF_CORE_READ(id, nr);
+	}
+	return 0;
+}
+
 __noinline __u32 own_id_in_namespace(void)
 {
-	return id_in_namespace((void *)bpf_get_current_task());
+	return id_of((void *)bpf_get_current_task());
 }
 
 __noinline int report_failed_read(void)
@@ -31,10 +49,7 @@ __noinline int report_failed_read(void)
 
 static __always_inline bool is_target(struct task_struct *task)
 {
-	struct task_struct *leader = BPF_CORE_READ(task, group_leader);
-
-	return (pid_namespace ? id_in_namespace(leader) : (__u32)BPF_CORE_READ(leader, pid)) ==
-	       target_pid;
+	return id_of(BPF_CORE_READ(task, group_leader)) == target_pid;
 }
 
 SEC("raw_tp/task_newtask")

@@ -24,33 +24,22 @@ extern const volatile __u32 pid_namespace;
 /* A watch has a small ring, which is seldom looked at. */
 extern const volatile bool only_steps;
 
-#define MAX_PID_NAMESPACE_DEPTH 32
-
 /* Too short for all the threads of a large machine to fill the eighth that markers have. */
 #define ROOM_LASTS_NS 20000
 
 /* Or the compiler checks one copy of a value and uses another, which the verifier refuses. */
 #define keep_in_register(value) asm volatile("" : "+r"(value))
 
-static __always_inline __u32 id_in_namespace(struct task_struct *task)
-{
-	struct pid *pid = BPF_CORE_READ(task, thread_pid);
-	unsigned int level = BPF_CORE_READ(pid, level);
-	char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
-
-	for (unsigned int i = 0; i <= level && i <= MAX_PID_NAMESPACE_DEPTH; i++) {
-		struct upid *id =
-			(struct upid *)(numbers + (__u64)i * bpf_core_type_size(struct upid));
-
-		if (BPF_CORE_READ(id, ns, ns.inum) == pid_namespace)
-			return (__u32)BPF_CORE_READ(id, nr);
-	}
-	return 0;
-}
-
 /* In process.bpf.c. BPF cannot fault a page in, so any read may fail. */
-__u32 own_id_in_namespace(void);
 int report_failed_read(void);
+__u32 own_id_in_namespace(void);
+__u32 id_in_namespace(__u64 pid);
+
+static __always_inline __u32 id_of(struct task_struct *task)
+{
+	return pid_namespace ? id_in_namespace((__u64)BPF_CORE_READ(task, thread_pid))
+			     : (__u32)BPF_CORE_READ(task, pid);
+}
 
 static __always_inline void fill_header(struct rec_header *header, __u16 size, __u16 kind)
 {

@@ -17,11 +17,6 @@ static __always_inline struct thread_state *followed(struct task_struct *task)
 	return thread && (thread->python || thread->has_marked) ? thread : NULL;
 }
 
-static __always_inline __u32 id_of(struct task_struct *task)
-{
-	return pid_namespace ? id_in_namespace(task) : (__u32)BPF_CORE_READ(task, pid);
-}
-
 static __always_inline __u8 flag_profbpf(struct task_struct *task)
 {
 	__u64 name = 0;
@@ -40,15 +35,24 @@ static __always_inline __u8 flag_throttled(struct task_struct *task)
 	return BPF_CORE_READ(task, se.cfs_rq, throttle_count) ? STATE_THROTTLED : 0;
 }
 
-static __always_inline void send_state(struct task_struct *task, struct state_details details)
+__noinline int send_state_of(__u32 tid, const struct state_details *details)
 {
+	if (!details)
+		return 0;
+
 	struct rec_state *record = reserve_bulk(sizeof(*record), REC_STATE);
 
 	if (!record)
-		return;
-	record->header.tid = id_of(task);
-	record->details = details;
+		return 0;
+	record->header.tid = tid;
+	record->details = *details;
 	submit(record);
+	return 0;
+}
+
+static __always_inline void send_state(struct task_struct *task, struct state_details details)
+{
+	send_state_of(id_of(task), &details);
 }
 
 static __always_inline struct state_details describe_block(struct task_struct *task, __u32 state)

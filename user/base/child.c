@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "base/affinity.h"
 #include "base/console.h"
 #include "base/io.h"
 #include "base/log.h"
@@ -78,12 +79,21 @@ static int run_confined(const struct child_job *job, int reply)
 	return job->run(job->context, reply);
 }
 
+static pid_t fork_for(const struct child_job *job)
+{
+	cpu_set_t allowed = job->gives_way ? affinity_pin() : (cpu_set_t){0};
+	pid_t pid = fork();
+
+	affinity_restore(&allowed);
+	return pid;
+}
+
 int child_start(struct child *child, const struct child_job *job)
 {
 	cleanup_fd int reply = memfd_create("profbpf-reply", MFD_CLOEXEC);
 	cleanup_fd int said =
 		job->defers_messages ? memfd_create("profbpf-messages", MFD_CLOEXEC) : -1;
-	pid_t pid = reply < 0 || (job->defers_messages && said < 0) ? -1 : fork();
+	pid_t pid = reply < 0 || (job->defers_messages && said < 0) ? -1 : fork_for(job);
 
 	if (pid < 0)
 		return log_error(-errno, "cannot start a process for %s: %m", job->task);

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
+#include "base/affinity.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/map.h"
@@ -56,6 +57,7 @@ struct probe_set {
 	/* The thread's own while `change` is set. */
 	enum change change;
 	pthread_t thread;
+	cpu_set_t cpus;
 	sem_t started, may_end;
 	atomic_bool done;
 
@@ -213,6 +215,7 @@ static void *run_change(void *context)
 {
 	struct probe_set *set = context;
 
+	affinity_restore(&set->cpus);
 	sem_post(&set->started);
 	if (set->change == CHANGE_PLACE)
 		set->error = place_probes(set);
@@ -390,9 +393,11 @@ static int start_change(struct probe_set *set, enum change change)
 	set->sweep_wanted = set->is_outdated = false;
 	set->began_ns = clock_now_ns();
 	prepare_change(set);
+	set->cpus = affinity_pin();
 
 	int error = pthread_create(&set->thread, NULL, run_change, set);
 
+	affinity_restore(&set->cpus);
 	if (error) {
 		set->change = CHANGE_NONE;
 		set->failed = true;

@@ -5,6 +5,7 @@
 #include "agent_records.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "capture/sampler.h"
 #include "target/mappings.h"
 
 static const struct {
@@ -85,7 +86,12 @@ int probes_init(struct probes *probes, struct process *process,
 		if (kind == QUERY_MARKERS || SEARCHED[kind] != LIBRARY_TORCH)
 			error = find(probes, kind, 0);
 	}
-	return error ? error : programs_load(process->pid, &options->programs, &probes->programs);
+	if (error)
+		return error;
+
+	cleanup(sampler_end_warmup) struct sampler_warmup warmup = sampler_begin_warmup();
+
+	return programs_load(process->pid, &options->programs, &probes->programs);
 }
 
 void probes_deinit(struct probes *probes)
@@ -133,18 +139,16 @@ int probes_create_set(struct probes *probes, const struct library *library,
 		      struct probe_set **set)
 {
 	vec_for_each (site, &sites->list) {
-		uint64_t address = library_address_of(library, site->offset);
-
-		if (!address)
+		if (!library_address_of(library, site->offset))
 			return log_error(-ENOEXEC, "pid %d has not finished loading %s; try again",
 					 probes->process->pid, library->path);
-
-		int error = programs_add_site(probes->programs, site, address);
-
-		if (error)
-			return log_error(error, "cannot prepare the probes for %s: %s",
-					 library->path, strerror(-error));
 	}
+
+	int error = programs_add_sites(probes->programs, sites, library);
+
+	if (error)
+		return log_error(error, "cannot prepare the probes for %s: %s", library->path,
+				 strerror(-error));
 	if (sites->list.count && !*set)
 		*set = probe_set_create(&(struct probe_set_options){
 			.name = name,

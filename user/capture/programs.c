@@ -14,6 +14,13 @@
 /* PROC_PID_INIT_INO, which is kernel ABI. */
 #define INITIAL_PID_NAMESPACE 0xeffffffcU
 
+#define PLANS_PER_BATCH 256
+
+struct plan_batch {
+	uint32_t count, addresses[PLANS_PER_BATCH];
+	struct site_plan plans[PLANS_PER_BATCH];
+};
+
 struct programs {
 	struct probes *skeleton;
 	struct ring_buffer *ring;
@@ -210,15 +217,25 @@ int programs_relocate(struct programs *programs, const struct process *process,
 				   &process->pidfd, relocation, BPF_ANY);
 }
 
-static int add_plan(const struct programs *programs, const struct site *site, uint32_t address)
+static int send_plans(const struct programs *programs, struct plan_batch *batch)
 {
-	const struct probes *skeleton = programs->skeleton;
-	struct site_plan plan = {site->name, site->stack_used, (uint8_t)site->role, site->call,
-				 site->floats};
+	uint32_t count = batch->count;
 
-	if (programs->chosen[PROGRAM_OPERATORS] != skeleton->progs.on_operator_in_detail)
+	batch->count = 0;
+	return count ? bpf_map_update_batch(bpf_map__fd(programs->skeleton->maps.plans),
+					    batch->addresses, batch->plans, &count, NULL)
+		     : 0;
+}
+
+static int add_plan(const struct programs *programs, struct plan_batch *batch,
+		    const struct site *site, uint32_t address)
+{
+	if (programs->chosen[PROGRAM_OPERATORS] != programs->skeleton->progs.on_operator_in_detail)
 		return 0;
-	return bpf_map_update_elem(bpf_map__fd(skeleton->maps.plans), &address, &plan, BPF_ANY);
+	batch->addresses[batch->count] = address;
+	batch->plans[batch->count++] = (struct site_plan){
+		site->name, site->stack_used, (uint8_t)site->role, site->call, site->floats};
+	return batch->count == PLANS_PER_BATCH ? send_plans(programs, batch) : 0;
 }
 
 static int add_cuda_site(const struct programs *programs, const struct site *site, uint64_t address)
@@ -231,7 +248,8 @@ static int add_cuda_site(const struct programs *programs, const struct site *sit
 				   &value, BPF_ANY);
 }
 
-int programs_add_site(struct programs *programs, const struct site *site, uint64_t address)
+static int add_site(struct programs *programs, struct plan_batch *batch, const struct site *site,
+		    uint64_t address)
 {
 	struct probe_settings *settings = programs_settings(programs);
 
@@ -239,7 +257,7 @@ int programs_add_site(struct programs *programs, const struct site *site, uint64
 	case SITE_OPERATOR_ENTER:
 	case SITE_OPERATOR_EXIT:
 	case SITE_OPERATOR_FLOATS:
-		return add_plan(programs, site, (uint32_t)address);
+		return add_plan(programs, batch, site, (uint32_t)address);
 	case SITE_NODE_ENTER:
 		settings->node_enter = address;
 		return 0;
@@ -267,6 +285,21 @@ int programs_add_site(struct programs *programs, const struct site *site, uint64
 			(struct marker_site){address, site->role, site->stack_used};
 		return 0;
 	}
+}
+
+int programs_add_sites(struct programs *programs, const struct sites *sites,
+		       const struct library *library)
+{
+	cleanup_free struct plan_batch *batch = xcalloc(1, sizeof(*batch));
+
+	vec_for_each (site, &sites->list) {
+		int error =
+			add_site(programs, batch, site, library_address_of(library, site->offset));
+
+		if (error)
+			return error;
+	}
+	return send_plans(programs, batch);
 }
 
 struct probe_settings *programs_settings(struct programs *programs)

@@ -49,8 +49,9 @@ void programs_follow_process(struct programs *programs, const struct process *pr
 int programs_relocate(struct programs *programs, const struct process *process,
 		      const struct relocation *relocation);
 
-/* Tells the programs about a site, before it is probed. */
-int programs_add_site(struct programs *programs, const struct site *site, uint64_t address);
+/* Tells the programs about sites that the library has mapped, before they are probed. */
+int programs_add_sites(struct programs *programs, const struct sites *sites,
+		       const struct library *library);
 
 /* Writes take effect at once. */
 struct probe_settings *programs_settings(struct programs *programs);

@@ -15,14 +15,40 @@
 #define HAS_SAFE_WATCHPOINTS false
 #endif
 
-static int add_event(struct sampler *sampler, uint32_t tid, int program,
-		     struct perf_event_attr attributes)
+static int open_event(uint32_t tid, struct perf_event_attr attributes)
 {
 	attributes.size = sizeof(attributes);
 	attributes.disabled = true;
+	return (int)syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+}
 
-	cleanup_fd int event =
-		(int)syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+static void *warm_up(void *unused)
+{
+	int event = open_event(0, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE,
+							   .config = PERF_COUNT_SW_DUMMY});
+
+	fd_close(&event);
+	return unused;
+}
+
+struct sampler_warmup sampler_begin_warmup(void)
+{
+	struct sampler_warmup warmup = {0};
+
+	warmup.has_begun = !pthread_create(&warmup.thread, NULL, warm_up, NULL);
+	return warmup;
+}
+
+void sampler_end_warmup(struct sampler_warmup *warmup)
+{
+	if (warmup->has_begun)
+		pthread_join(warmup->thread, NULL);
+}
+
+static int add_event(struct sampler *sampler, uint32_t tid, int program,
+		     struct perf_event_attr attributes)
+{
+	cleanup_fd int event = open_event(tid, attributes);
 
 	if (event < 0 || ioctl(event, PERF_EVENT_IOC_SET_BPF, program))
 		return errno == ESRCH ? 0 : -errno;

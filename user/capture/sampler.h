@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <pthread.h>
+
 #include "target/process.h"
 
 /* A zeroed one has no threads. */
@@ -12,6 +14,19 @@ struct sampler {
 	VEC(int) events;
 	bool running;
 };
+
+/*
+ * A machine's first event for a thread waits some 15 ms for the kernel to switch its hooks on, and
+ * they stay on for a second after the last. These two have that wait pass during what lies between
+ * them, which must not fork.
+ */
+struct sampler_warmup {
+	pthread_t thread;
+	bool has_begun;
+};
+
+struct sampler_warmup sampler_begin_warmup(void);
+void sampler_end_warmup(struct sampler_warmup *warmup);
 
 /* Covers the threads that exist and those that they start. Reports nothing. */
 int sampler_open(struct sampler *sampler, const struct process *process, int program,

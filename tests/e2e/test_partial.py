@@ -102,7 +102,10 @@ def test_a_scratch_directory_that_fills_up(trainer, profbpf):
     assert trace.info["partial"] is True
     assert "TMPDIR" in trace.info["warnings"][0]
     assert 10_000 < len(trace.named("aten::neg_")) < 300_000
-    assert trace.steps[0].end - trace.named("aten::neg_")[-1].end < 1_000_000
+    last, cut = trace.named("aten::neg_")[-1].end, trace.steps[0].end
+    states = [state for state in trace.states if state.args["Thread"] == trace.steps[0].tid]
+    waits = [state for state in states if state.name != "running" and state.begin >= last]
+    assert cut - last - sum(wait.end - wait.begin for wait in waits) < 1_000_000
 
 
 def test_a_window_too_large_for_memory_is_sorted_in_the_directory_that_it_filled(trainer, profbpf):

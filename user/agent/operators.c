@@ -18,8 +18,6 @@
 
 #define SHORT_NAME_BYTES 32
 
-#define HAS_PREFIX(text, prefix) (strncmp((text), (prefix), sizeof(prefix) - 1) == 0)
-
 /* Out of line, so that a plain operator runs through little code. */
 #define APART __attribute__((noinline))
 
@@ -178,17 +176,28 @@ static void write_beginning(struct writer *writer, const struct record_function 
 	writer_commit(writer, record);
 }
 
+/* `prefix` is a literal, so this needs no call. */
+static ALWAYS_INLINE bool has_prefix(const char *text, const char *prefix)
+{
+#pragma GCC unroll 6
+	for (size_t i = 0; i < strlen(prefix); i++) {
+		if (text[i] != prefix[i])
+			return false;
+	}
+	return true;
+}
+
 static enum event_kind kind_of(const struct record_function *event, enum record_scope scope,
 			       const char *name)
 {
 	/* A script function that waits for a future goes on, and ends, on another thread. */
 	if (scope == SCOPE_USER || scope == SCOPE_TORCHSCRIPT_FUNCTION)
 		return EVENT_RANGE;
-	if (HAS_PREFIX(name, "aten::"))
+	if (has_prefix(name, "aten::"))
 		return EVENT_ATEN;
 	if (torch.is_async(event))
 		return EVENT_RANGE;
-	return HAS_PREFIX(name, AGENT_NODE_PREFIX) ? EVENT_NODE : EVENT_OTHER;
+	return has_prefix(name, AGENT_NODE_PREFIX) ? EVENT_NODE : EVENT_OTHER;
 }
 
 /* For a thread that has just become busy. The hook also tells BPF where `busy` is, so it goes

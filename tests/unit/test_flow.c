@@ -89,6 +89,35 @@ TEST(x86_64_sites)
 	check_common(fixture.elf);
 }
 
+static void check_busy(const struct elf_file *elf, const char *name, bool with_arguments,
+		       const char *mark)
+{
+	struct flow_point entry, exits[FLOW_MAX_EXITS];
+
+	print_message("%s\n", name);
+	assert_int_equal(
+		flow_find_busy(elf, address_of(elf, name, ""), with_arguments, &entry, exits), 1);
+	assert_int_equal(entry.address, address_of(elf, name, mark));
+	assert_int_equal(entry.stack_used,
+			 entry.address == address_of(elf, name, ".branch") ? 2 * 8 + 0x98 : 0);
+}
+
+TEST(a_busy_entry_is_its_first_branch_if_nothing_is_lost_by_then)
+{
+	static const char *const CLOBBERING[] = {"takes_register", "takes_low_byte",
+						 "empties_argument"};
+	static const char *const OTHERS[] = {"keeps_all",   "aligns_stack",  "moves_stack",
+					     "calls_first", "loop_at_start", "branch_is_exit"};
+	cleanup(close_fixture) struct fixture fixture = open_fixture("x86_64");
+
+	for (size_t i = 0; i < ARRAY_SIZE(CLOBBERING); i++) {
+		check_busy(fixture.elf, CLOBBERING[i], true, ".entry");
+		check_busy(fixture.elf, CLOBBERING[i], false, ".branch");
+	}
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(OTHERS); i++)
+		check_busy(fixture.elf, OTHERS[i / 2], i % 2, ".entry");
+}
+
 TEST(arm64_sites)
 {
 	cleanup(close_fixture) struct fixture fixture = open_fixture("aarch64");
@@ -114,7 +143,7 @@ TEST(damaged_libraries_are_read_within_bounds)
 	for (int round = 0; round < 500; round++) {
 		cleanup_fd int fd = io_open_scratch();
 		cleanup(elf_file_close) struct elf_file *elf = NULL;
-		struct flow_point exits[FLOW_MAX_EXITS];
+		struct flow_point entry, exits[FLOW_MAX_EXITS];
 
 		assert_int_equal(io_write(fd, image, size), 0);
 		for (int i = 0; i < 60; i++)
@@ -125,7 +154,7 @@ TEST(damaged_libraries_are_read_within_bounds)
 		opened++;
 		address_of(elf, "absent", "");
 		elf_file_section(elf, ".rodata");
-		for (int i = flow_find_exits(elf, function, EXIT_AFTER_CALLS, exits); i-- > 0;)
+		for (int i = flow_find_busy(elf, function, true, &entry, exits); i-- > 0;)
 			assert_true(elf_file_code(elf, exits[i].address).size > 0);
 	}
 	assert_true(opened > 100);
@@ -158,6 +187,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(x86_64_sites),
+		cmocka_unit_test(a_busy_entry_is_its_first_branch_if_nothing_is_lost_by_then),
 		cmocka_unit_test(arm64_sites),
 		cmocka_unit_test(damaged_libraries_are_read_within_bounds),
 		cmocka_unit_test(schemas_split_symbols),

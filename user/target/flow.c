@@ -308,16 +308,70 @@ static int choose_exits(struct graph *graph, enum flow_exit_kind kind, struct fl
 	return count ? count : -ENOEXEC;
 }
 
+/* The entry's straight line comes first among the nodes, in order. */
+static void move_to_branch(struct graph *graph, bool with_arguments, struct flow_point *entry,
+			   const struct flow_point *exits, int exit_count)
+{
+	const struct node *nodes = graph->nodes.items;
+	uint32_t stack_used = 0;
+	int at = 0;
+
+	for (; nodes[at].insn.flow == FLOW_NEXT; at++) {
+		const struct insn *insn = &nodes[at].insn;
+
+		if (!(with_arguments ? insn->keeps_arguments : insn->stack_known) ||
+		    nodes[at].successors[1] != at + 1 ||
+		    (insn->emulated && !insn->stack_growth)) /* as cheap as a branch */
+			return;
+		stack_used += insn->stack_growth;
+	}
+
+	const struct insn *branch = &nodes[at].insn;
+
+	for (int i = 0; i < exit_count; i++) {
+		if (exits[i].address >= nodes[0].insn.address &&
+		    exits[i].address <= branch->address)
+			return;
+	}
+	if (branch->flow == FLOW_BRANCH && branch->emulated && !leads_to(graph, at, at, NONE, true))
+		*entry = point_at(branch, stack_used);
+}
+
+static void graph_free(struct graph **graph)
+{
+	vec_free(&(*graph)->nodes);
+	vec_free(&(*graph)->pending);
+	free(*graph);
+}
+
+static struct graph *graph_create(const struct elf_file *elf)
+{
+	struct graph *graph = xcalloc(1, sizeof(*graph));
+
+	graph->elf = elf;
+	return graph;
+}
+
 int flow_find_exits(const struct elf_file *elf, uint64_t function, enum flow_exit_kind kind,
 		    struct flow_point ret[FLOW_MAX_EXITS])
 {
-	cleanup_free struct graph *graph = xcalloc(1, sizeof(*graph));
+	cleanup(graph_free) struct graph *graph = graph_create(elf);
 
-	graph->elf = elf;
+	return build(graph, function) ? choose_exits(graph, kind, ret) : -ENOEXEC;
+}
 
-	int count = build(graph, function) ? choose_exits(graph, kind, ret) : -ENOEXEC;
+int flow_find_busy(const struct elf_file *elf, uint64_t function, bool with_arguments,
+		   struct flow_point *entry, struct flow_point *exits)
+{
+	cleanup(graph_free) struct graph *graph = graph_create(elf);
 
-	vec_free(&graph->nodes);
-	vec_free(&graph->pending);
+	if (flow_find_entry(elf, function, with_arguments, entry))
+		return -ENOEXEC;
+	if (!build(graph, function))
+		return exits ? -ENOEXEC : 0;
+
+	int count = exits ? choose_exits(graph, EXIT_AFTER_CALLS, exits) : 0;
+
+	move_to_branch(graph, with_arguments, entry, exits, count);
 	return count;
 }

@@ -41,6 +41,13 @@ int flow_find_entry(const struct elf_file *elf, uint64_t function, bool with_arg
 int flow_find_exits(const struct elf_file *elf, uint64_t function, enum flow_exit_kind kind,
 		    struct flow_point ret[FLOW_MAX_EXITS]);
 
+/*
+ * Both, with EXIT_AFTER_CALLS, for a function that is called all the time; `exits` may be NULL. Its
+ * entry is the first branch where that can be, as emulating a `push` means a write to the process.
+ */
+int flow_find_busy(const struct elf_file *elf, uint64_t function, bool with_arguments,
+		   struct flow_point *entry, struct flow_point *exits);
+
 /* The function's first branch, and the floating-point arguments that it has saved by then. */
 int flow_find_saved_floats(const struct elf_file *elf, uint64_t function, struct flow_point *point,
 			   struct float_plan *plan);

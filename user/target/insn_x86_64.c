@@ -6,6 +6,7 @@
 #include <capstone/capstone.h>
 #include <string.h>
 
+#include "base/util.h"
 #include "target/insn.h"
 
 #define LONGEST_INSN 15
@@ -102,6 +103,30 @@ static void classify_float_save(struct insn *insn, const uint8_t *code)
 	insn->float_save.offset = mode ? last_number(insn, code, mode == 1 ? 1 : 4) : 0;
 }
 
+/* Of a move or the like, by its first operand: a spare register, or a place in its own frame. */
+static bool spares_arguments(const char *operands)
+{
+	static const char *const SPARE[] = {"rax", "eax", "al", "rbx", "ebx",
+					    "rbp", "ebp", "r1", "xmm"};
+	const char *place = memchr(operands, '[', strcspn(operands, ","));
+
+	for (size_t i = 0; i < ARRAY_SIZE(SPARE); i++) {
+		if (starts_with(operands, SPARE[i]))
+			return true;
+	}
+	return place && (starts_with(place, "[rsp") || starts_with(place, "[rbp - "));
+}
+
+/* sub rsp, n */
+static uint32_t room_made(const struct insn *insn, const uint8_t *code)
+{
+	bool is_short = insn->size == 4 && memcmp(code, "\x48\x83\xec", 3) == 0;
+	bool is_long = insn->size == 7 && memcmp(code, "\x48\x81\xec", 3) == 0;
+	int32_t bytes = is_short || is_long ? last_number(insn, code, is_long ? 4 : 1) : 0;
+
+	return bytes > 0 ? (uint32_t)bytes : 0;
+}
+
 static bool decode(const uint8_t *code, size_t size, uint64_t address, struct insn *ret)
 {
 	const cs_insn *decoded = disassemble(code, size, address);
@@ -132,6 +157,21 @@ static bool decode(const uint8_t *code, size_t size, uint64_t address, struct in
 		break;
 	case X86_INS_PUSH:
 		ret->emulated = is_push_register(code, ret->size);
+		ret->stack_growth = ret->emulated ? 8 : 0;
+		break;
+	case X86_INS_SUB:
+		ret->stack_growth = room_made(ret, code);
+		break;
+	case X86_INS_MOV:
+	case X86_INS_MOVABS:
+	case X86_INS_MOVAPS:
+	case X86_INS_MOVQ:
+	case X86_INS_MOVSD:
+	case X86_INS_MOVZX:
+	case X86_INS_LEA:
+	case X86_INS_XOR:
+		ret->stack_known = !memmem(decoded->op_str, strnlen(decoded->op_str, 3), "sp", 2);
+		ret->keeps_arguments = spares_arguments(decoded->op_str);
 		break;
 	case X86_INS_ENDBR64:
 	case X86_INS_NOP:
@@ -142,6 +182,8 @@ static bool decode(const uint8_t *code, size_t size, uint64_t address, struct in
 	default:
 		break;
 	}
+	if (ret->stack_growth)
+		ret->stack_known = ret->keeps_arguments = true;
 	classify_float_save(ret, code);
 	ret->uses_floats = strstr(decoded->op_str, "mm");
 	ret->changes_sp = decoded->id == X86_INS_PUSH || decoded->id == X86_INS_POP ||

@@ -119,8 +119,11 @@ static void add_marker(struct sites *sites, const struct elf_file *elf,
 									      : EXIT_AFTER_CALLS,
 					      exits);
 
-	if (flow_find_entry(elf, function, marker->with_arguments, &entry) ||
-	    (is_node && count < 0))
+	int error = marker->query == QUERY_ALLOCATOR
+			    ? flow_find_busy(elf, function, true, &entry, NULL)
+			    : flow_find_entry(elf, function, marker->with_arguments, &entry);
+
+	if (error || (is_node && count < 0))
 		return;
 
 	uint32_t name = is_node ? names_add(&sites->operators, NODE_NAME, strlen(NODE_NAME)) : 0;
@@ -212,9 +215,10 @@ static void add_operator(struct sites *sites, const struct elf_file *elf, uint64
 {
 	struct flow_point entry, exits[FLOW_MAX_EXITS];
 	struct float_plan floats;
-	int count = flow_find_exits(elf, function, EXIT_AFTER_CALLS, exits);
+	bool has_floats = arguments_float_registers(call); /* whose site the first branch is */
+	int count = flow_find_busy(elf, function, call->known, &entry, exits);
 
-	if (count < 0 || flow_find_entry(elf, function, call->known, &entry)) {
+	if (count < 0 || (has_floats && flow_find_entry(elf, function, true, &entry))) {
 		names_add(&sites->unprobed, name, strlen(name));
 		return;
 	}
@@ -225,8 +229,7 @@ static void add_operator(struct sites *sites, const struct elf_file *elf, uint64
 
 	add_site(sites, elf, &entry, SITE_OPERATOR_ENTER, number);
 	vec_last(&sites->list)->call = *call;
-	if (arguments_float_registers(call) &&
-	    !flow_find_saved_floats(elf, function, &entry, &floats)) {
+	if (has_floats && !flow_find_saved_floats(elf, function, &entry, &floats)) {
 		vec_last(&sites->list)->floats = floats;
 		add_site(sites, elf, &entry, SITE_OPERATOR_FLOATS, number);
 		vec_last(&sites->list)->floats = floats;

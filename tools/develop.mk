@@ -185,9 +185,9 @@ $(BENCH_PROGRAM): %: %.o $(LIBRARY_OBJECTS)
 
 -include $(BENCH_PROGRAM).d
 
-BENCH_CALLBACK := $(BUILD)/tools/bench/empty_callback.so
+BENCH_CALLBACK := $(BUILD)/tools/bench/bare_callback.so
 
-$(BENCH_CALLBACK): tools/bench/empty_callback.c user/agent/torch.c user/agent/torch.h
+$(BENCH_CALLBACK): tools/bench/bare_callback.c user/agent/torch.c $(wildcard user/agent/*.h)
 	@echo "  LINK  $@"
 	@mkdir -p $(@D)
 	@$(CC) $(USER_FLAGS) $(AGENT_FLAGS) -o $@ $(filter %.c,$^)

@@ -37,7 +37,6 @@ class Turns:
 
 
 def measure_in_turns(build: Path, scratch: Path) -> dict[str, float]:
-    library = build.resolve() / "tools/bench/empty_callback.so"
     twin, ours, other = (Bench(build, "op-bound", scratch) for _ in range(3))
     with twin, ours, other:
         turns = Turns(twin, ours, other)
@@ -49,11 +48,11 @@ def measure_in_turns(build: Path, scratch: Path) -> dict[str, float]:
             costs["probes"], costs["empty probes"] = turns.costs(*ways)
         costs["after probes"] = turns.idle_cost(ours)
         with ours.under_profbpf(AGENT, *window(ENDLESS)):
-            costs["agent"], costs["empty callback"], costs["torch.profiler"] = turns.costs(
-                (ours, "steps {}"), (other, f"empty {{}} {library}"), (other, "torch {}")
+            costs["agent"], costs["bare callback"], costs["torch.profiler"] = turns.costs(
+                (ours, "steps {}"), (other, other.bare_callback("{}")), (other, "torch {}")
             )
         costs["after the agent"] = turns.idle_cost(ours)
         with ours.under_profbpf(AGENT, "--all", *window(ENDLESS)):
             ways = (ours, "steps {}"), (other, "all {}")
-            costs["agent, all"], costs["torch.profiler, all"] = turns.costs(*ways, turns=TURNS // 2)
+            costs["agent, all"], costs["torch.profiler, all"] = turns.costs(*ways)
     return costs

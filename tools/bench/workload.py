@@ -5,7 +5,7 @@ steps N        train N steps
 torch N OUT    train N steps under torch.profiler, and export its trace if OUT is given
 all N OUT      the same with shapes, FLOPs, memory, stacks and modules
 schedule N OUT the same as `torch`, after a step of waiting and one of warmup
-empty N LIB    train N steps under that library's empty callback
+bare N LIB     train N steps under that library's bare callback
 """
 
 import ctypes
@@ -82,8 +82,8 @@ def serve(step: Callable[[], None], request: list[str]) -> dict[str, object]:
         edges = train(step, lambda _: not select.select([sys.stdin], [], [], 0)[0])
     elif request[0] == "steps":
         edges = train(step, lambda done: done < int(request[1]))
-    elif request[0] == "empty":
-        callback = ctypes.CDLL(request[2]).empty_callback
+    elif request[0] == "bare":
+        callback = ctypes.CDLL(request[2]).bare_callback
         callback(True)
         edges = train(step, lambda done: done < int(request[1]))
         callback(False)

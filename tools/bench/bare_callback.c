@@ -1,16 +1,21 @@
 /*
- * A RecordFunction callback that does nothing, for the agent's scopes: what torch charges any
- * recorder. workload.py loads it, together with the agent's own torch.c.
+ * The least that any recorder in the trainer can cost: a RecordFunction callback, for the agent's
+ * scopes, that reads the CPU's counter at both ends and keeps nothing. workload.py loads it,
+ * together with the agent's own torch.c.
  */
+#include "agent/clock.h"
 #include "agent/torch.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
-EXPORTED void empty_callback(bool on);
+EXPORTED void bare_callback(bool on);
+
+static volatile uint64_t ticks;
 
 static const void *begin(const struct record_function *event)
 {
 	(void)event;
+	ticks = clock_ticks();
 	return NULL;
 }
 
@@ -20,9 +25,10 @@ static void end(const struct record_function *event, const struct observer_conte
 {
 	(void)event;
 	(void)context;
+	ticks = clock_ticks();
 }
 
-void empty_callback(bool on)
+void bare_callback(bool on)
 {
 	static uint64_t handle;
 

@@ -433,6 +433,11 @@ void capture_poll(struct capture *capture)
 			capture_stop(capture, NULL);
 	}
 	poll_probes(capture, clock_now_ns());
+	/* One heavy job at a time, or the second may get the trainer's CPU. Workers wait for these.
+	 */
+	probe_set_linger(capture->probes.sets[GROUP_OPERATORS],
+			 (capture->is_saving || windows->queue.count) &&
+				 workers_gone(&capture->workers));
 }
 
 bool capture_wants_prompt_poll(const struct capture *capture)

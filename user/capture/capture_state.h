@@ -32,7 +32,7 @@ struct capture {
 	enum inject_mode inject;
 	uint64_t max_window_bytes;
 	long rank, world_size;
-	bool stopped;
+	bool stopped, is_saving;
 	uint64_t started_ns, resident_due_ns;
 };
 

@@ -130,6 +130,7 @@ struct recording *capture_take(struct capture *capture)
 
 	if (!recording)
 		return NULL;
+	capture->is_saving = true;
 	steps_freeze(capture->steps);
 	spool_flush(spool);
 	if (spool->error && recording->spool_end >= spool->stored)
@@ -142,5 +143,6 @@ void capture_give_back(struct capture *capture, struct recording **recording)
 {
 	gpu_reader_release(&capture->gpu.cupti.reader, (*recording)->end.time_ns);
 	spool_release(&capture->recorder.spool, (*recording)->end.spool_offset);
+	capture->is_saving = false;
 	recording_free(recording);
 }

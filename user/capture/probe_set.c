@@ -28,6 +28,8 @@ static const uint8_t BREAKPOINT[] = {0xa0, 0x00, 0x20, 0xd4};
 #endif
 
 #define SITES_READ_BACK 16
+#define LONGEST_LINGER_NS (2 * NS_PER_S)
+#define LINGER_POLL_US 2000
 #define ERROR_NOT_IN_MEMORY (-ESTALE)
 #define ERROR_NO_ROOM (-EDQUOT)
 
@@ -53,6 +55,7 @@ struct probe_set {
 	uint64_t *offsets; /* that are probed, the idle ones first */
 	size_t offset_count, idle_count, woken_count;
 	bool has_room;
+	atomic_bool may_linger;
 
 	/* The thread's own while `change` is set. */
 	enum change change;
@@ -64,7 +67,7 @@ struct probe_set {
 	int idle_link, busy_link;
 	struct tracefs_event *event;
 	int error;
-	uint64_t began_ns, ended_ns;
+	uint64_t began_ns, ended_ns, lingered_ns;
 };
 
 static const struct probe_state UNTOUCHED = {.complete_since_ns = NEVER, .first_placed_ns = NEVER};
@@ -85,6 +88,19 @@ static void remove_probes(struct probe_set *set)
 	fd_close(&set->busy_link);
 	fd_close(&set->idle_link);
 	tracefs_detach(&set->event);
+}
+
+static void remove_at_leisure(struct probe_set *set)
+{
+	fd_close(&set->busy_link);
+
+	uint64_t since_ns = clock_now_ns();
+
+	for (set->lingered_ns = 0; set->may_linger && set->idle_link >= 0 && !set->woken_count &&
+				   set->lingered_ns < LONGEST_LINGER_NS;
+	     set->lingered_ns = clock_now_ns() - since_ns)
+		usleep(LINGER_POLL_US);
+	remove_probes(set);
 }
 
 static bool has_breakpoint(const struct probe_set *set, size_t index)
@@ -222,7 +238,7 @@ static void *run_change(void *context)
 	else if (set->change == CHANGE_SWEEP)
 		sweep_children(set);
 	else
-		remove_probes(set);
+		remove_at_leisure(set);
 	set->ended_ns = clock_now_ns();
 	set->done = true;
 	eventfd_write(set->options.wake, 1);
@@ -269,6 +285,7 @@ void probe_set_destroy(struct probe_set **set)
 {
 	if (!*set)
 		return;
+	(*set)->may_linger = false;
 	if ((*set)->change != CHANGE_NONE)
 		end_thread(*set);
 	remove_probes(*set);
@@ -285,6 +302,12 @@ void probe_set_want(struct probe_set *set, bool placed)
 {
 	if (set)
 		set->wanted = placed && !set->failed;
+}
+
+void probe_set_linger(struct probe_set *set, bool may)
+{
+	if (set)
+		set->may_linger = may && !set->wanted;
 }
 
 bool probe_set_is_changing(const struct probe_set *set)
@@ -365,6 +388,9 @@ static int finish_change(struct probe_set *set)
 		log_debug("pid %d: %zu idle ones had run since, so steps were probed until all had "
 			  "gone",
 			  set->options.process->pid, set->woken_count);
+	if (set->lingered_ns)
+		log_debug("pid %d: the idle ones lingered for %" PRIu64 " ms",
+			  set->options.process->pid, set->lingered_ns / NS_PER_MS);
 	if (change == CHANGE_SWEEP)
 		return 0;
 	set->placed = change == CHANGE_PLACE && !set->error;
@@ -376,7 +402,7 @@ static int finish_change(struct probe_set *set)
 	}
 	set->state.is_removing = false;
 	set->state.last_removed_ns = min_u64(set->state.last_removed_ns, set->ended_ns);
-	set->state.removing_took_ns = set->ended_ns - set->began_ns;
+	set->state.removing_took_ns = set->ended_ns - set->began_ns - set->lingered_ns;
 	if (!set->error)
 		return 0;
 	set->failed = true;
@@ -390,6 +416,7 @@ static int start_change(struct probe_set *set, enum change change)
 		  CHANGE_WORDS[change][0]);
 	set->change = change;
 	set->done = false;
+	set->lingered_ns = 0;
 	set->sweep_wanted = set->is_outdated = false;
 	set->began_ns = clock_now_ns();
 	prepare_change(set);

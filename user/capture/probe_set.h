@@ -61,6 +61,12 @@ bool probe_set_is_lifted(const struct probe_set *set); /* it costs the trainer n
 bool probe_set_is_gone(const struct probe_set *set);
 const struct probe_state *probe_set_state(const struct probe_set *set);
 
+/*
+ * While this holds, for two seconds at most, a removal leaves the sites that have never run. They
+ * cost the trainer nothing, and taking them out keeps a CPU busy for a tenth of a second.
+ */
+void probe_set_linger(struct probe_set *set, bool may);
+
 /* Adds the sites that first ran after the latest placing. Returns false if there is no telling. */
 bool probe_set_list_woken(const struct probe_set *set, struct sites *ret);
 

@@ -48,9 +48,9 @@ static void check_sorted(struct sorter *sorter, uint32_t count)
 TEST(spans_come_back_whole_and_equal_ones_in_their_order)
 {
 	static const uint32_t CASES[][2] = {
-		{100, 0},	 {100, 1},   {100, 2},	 {100, 63},   {100, 64},
-		{100, 87},	 {100, 100}, {100, 101}, {100, 5000}, {SPANS_IN_MEMORY, 100000},
-		{10000, 100000},
+		{100, 0},	 {100, 1},    {100, 2},	   {100, 63},	{100, 64},
+		{100, 87},	 {100, 100},  {100, 101},  {100, 5000}, {SPANS_IN_MEMORY, 100000},
+		{10000, 100000}, {1000, 128}, {1000, 192}, {1000, 449},
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(CASES); i++) {

@@ -12,7 +12,8 @@
 struct batch {
 	FILE *out;
 	size_t size;
-	char text[16 << 10];
+	char text[256 << 10]; /* more than a sink's buffer, so that most of it is not copied there
+			       */
 };
 
 /* Passes on what has been gathered. The stream may be written to until the next piece is added. */

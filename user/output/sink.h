@@ -14,7 +14,7 @@ struct sink {
 	int fd, error;
 	uint64_t written; /* before any compression */
 	struct gzFile_s *compressed;
-	char buffer[512 << 10];
+	char buffer[64 << 10];
 };
 
 /* The descriptor stays the caller's. The sink must not move while it is open. */

@@ -13,6 +13,9 @@
 /* Few enough for the processor's cache. */
 #define RUN_SPANS 8192
 
+/* So many in a row are sorted by insertion. A power of two. */
+#define INSERTED_SPANS 64UL
+
 struct run {
 	struct span first;	   /* of those that are left */
 	uint64_t begin, next, end; /* in the file, real or not; `next` follows `first` */
@@ -88,17 +91,28 @@ static inline void merge_halves(const struct sorter *sorter, size_t first, size_
 	}
 }
 
+static inline void insert(const struct sorter *sorter, size_t at)
+{
+	const struct span **spans = sorter->sorted, *span = &sorter->unsorted[at];
+
+	for (; at % INSERTED_SPANS && compare(sorter->order, spans[at - 1], span) > 0; at--)
+		spans[at] = spans[at - 1];
+	spans[at] = span;
+}
+
 /* Spans come nearly in order, which qsort() makes no use of. */
 static void sort_run(struct sorter *sorter)
 {
 	for (size_t done = 1; done <= sorter->count; done++) {
-		sorter->sorted[done - 1] = &sorter->unsorted[done - 1];
-		for (size_t half = 1; !(done & half); half *= 2)
+		insert(sorter, done - 1);
+		for (size_t half = INSERTED_SPANS; done % (2 * half) == 0; half *= 2)
 			merge_halves(sorter, done - 2 * half, done - half, done);
 	}
-	/* That leaves a sorted stretch for each bit of the count, the shortest last. */
-	for (size_t middle = sorter->count & (sorter->count - 1); middle; middle &= middle - 1)
-		merge_halves(sorter, middle & (middle - 1), middle, sorter->count);
+	/* That leaves a sorted stretch for each high bit of the count, and one for the rest. */
+	for (size_t middle = sorter->count & -INSERTED_SPANS; middle; middle &= middle - 1) {
+		if (middle < sorter->count)
+			merge_halves(sorter, middle & (middle - 1), middle, sorter->count);
+	}
 }
 
 static void store_buffer(struct sorter *sorter)

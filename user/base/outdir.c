@@ -126,22 +126,34 @@ bool outdir_has(const struct outdir *dir, const char *name)
 	return has;
 }
 
-int outfile_create(struct outfile *file, const struct outdir *dir)
+static int create(struct outfile *file, const struct outdir *dir, bool linked)
 {
 	int error = user_enter_files(dir->owner);
 
 	if (error)
-		return report(dir, error);
+		return error;
 	snprintf(file->temporary, sizeof(file->temporary), ".profbpf-%d-%" PRIx64, getpid(),
 		 clock_wall_ns());
-	/* A nameless file leaves nothing behind a kill. NFS and a few others have none. */
-	file->fd = openat(dir->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
-	file->linked = file->fd < 0 && errno == EOPNOTSUPP;
-	if (file->linked)
-		file->fd = openat(dir->fd, file->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC,
-				  0666);
+	file->linked = linked;
+	file->fd = openat(dir->fd, linked ? file->temporary : ".",
+			  (linked ? O_CREAT | O_EXCL : O_TMPFILE) | O_RDWR | O_CLOEXEC, 0666);
 	error = file->fd < 0 ? -errno : 0;
 	user_leave_files(dir->owner);
+	return error;
+}
+
+int outfile_create_nameless(struct outfile *file, const struct outdir *dir)
+{
+	return create(file, dir, false);
+}
+
+/* A nameless file leaves nothing behind a kill. NFS and a few others have none. */
+int outfile_create(struct outfile *file, const struct outdir *dir)
+{
+	int error = outfile_create_nameless(file, dir);
+
+	if (error == -EOPNOTSUPP)
+		error = create(file, dir, true);
 	return error ? report(dir, error) : 0;
 }
 

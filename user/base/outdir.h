@@ -32,6 +32,9 @@ char *outdir_path_of(const struct outdir *dir, const char *name);
 
 int outfile_create(struct outfile *file, const struct outdir *dir);
 
+/* One that closing is enough to remove. Reports nothing. */
+int outfile_create_nameless(struct outfile *file, const struct outdir *dir);
+
 /* Each ends the file's life. */
 int outfile_commit(struct outfile *file, const struct outdir *dir, const char *name);
 void outfile_discard(struct outfile *file, const struct outdir *dir);

@@ -41,6 +41,14 @@ bool capture_wants_prompt_poll(const struct capture *capture);
 /* Ends it early. A window that is open becomes a partial recording, for `reason`. */
 void capture_stop(struct capture *capture, const char *reason);
 
+/* The records of the windows that have not been taken: so many bytes, from `offset` in the file. */
+struct backlog {
+	int spool;
+	uint64_t offset, bytes;
+};
+
+struct backlog capture_backlog(const struct capture *capture);
+
 /* The next finished recording, or NULL. Give each back, in order, before destroying the capture. */
 struct recording *capture_take(struct capture *capture);
 void capture_give_back(struct capture *capture, struct recording **recording);

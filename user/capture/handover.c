@@ -122,6 +122,17 @@ static void describe(struct capture *capture, struct recording *recording)
 	messages_append(limits, &capture->details.limits);
 }
 
+struct backlog capture_backlog(const struct capture *capture)
+{
+	const struct spool *spool = &capture->recorder.spool;
+	uint64_t end = spool_offset(spool);
+	uint64_t offset = capture->windows.queue.count
+				  ? capture->windows.queue.items[0]->begin.spool_offset
+				  : end;
+
+	return (struct backlog){spool->fd, offset, end - offset};
+}
+
 struct recording *capture_take(struct capture *capture)
 {
 	struct spool *spool = &capture->recorder.spool;

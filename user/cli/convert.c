@@ -52,9 +52,11 @@ static int convert(const struct render_file *file, void *context)
 	cleanup(traces_deinit) struct traces traces = {0};
 
 	if (options->formats[FORMAT_CHROME] || format_is_from_chrome(format_of(options)))
-		return render_into(&(struct render_file){file->path, file->fd,
-							 options->formats[FORMAT_CHROME]},
-				   ends_with(file->path, ".gz"), write_events, context);
+		return render_into(
+			&(struct render_file){.path = file->path,
+					      .fd = file->fd,
+					      .is_json = options->formats[FORMAT_CHROME]},
+			ends_with(file->path, ".gz"), write_events, context);
 	rendering.files[format_of(options)] = *file;
 	return traces_add(&traces, options->paths.items[0], &rendering, true);
 }

@@ -66,8 +66,9 @@ static int merge(const struct render_file *file, void *context)
 			log_warning("that is longer than the trace: are they of the same job?");
 	}
 
-	int error = render_into(&(struct render_file){file->path, file->fd, true},
-				ends_with(file->path, ".gz"), write_merged, &ranks);
+	int error = render_into(
+		&(struct render_file){.path = file->path, .fd = file->fd, .is_json = true},
+		ends_with(file->path, ".gz"), write_merged, &ranks);
 
 	vec_free(&ranks);
 	return error;

@@ -117,6 +117,7 @@ static bool poll_target(struct session *session, struct target *target)
 	else if (console_output_error())
 		capture_stop(target->capture, "standard output could not be written");
 	capture_poll(target->capture);
+	saver_expect(&target->saver, capture_backlog(target->capture));
 
 	int status = target->saving ? saver_poll(&target->saver) : -EAGAIN;
 

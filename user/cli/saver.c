@@ -108,7 +108,11 @@ static int create_files(struct saver *saver, const struct recording *recording)
 		if (!destination->options->formats[format])
 			continue;
 
-		int error = outfile_create(&saved->file, &destination->dir);
+		saved->is_oversized = format == FORMAT_CHROME &&
+				      head_start_take(&saver->head_start, &saved->file);
+
+		int error =
+			saved->is_oversized ? 0 : outfile_create(&saved->file, &destination->dir);
 
 		if (error)
 			return error;
@@ -144,8 +148,8 @@ static int start_child(struct saver *saver, const struct recording *recording)
 	for (int format = 0; format < FORMAT_COUNT; format++) {
 		const struct saved_file *saved = &saver->files[format];
 
-		request.options.files[format] =
-			(struct render_file){saved->path, saved->file.fd, format == FORMAT_CHROME};
+		request.options.files[format] = (struct render_file){
+			saved->path, saved->file.fd, format == FORMAT_CHROME, saved->is_oversized};
 		if (saved->path)
 			keep[job.keep_count++] = saved->file.fd;
 	}
@@ -154,6 +158,17 @@ static int start_child(struct saver *saver, const struct recording *recording)
 	for (int i = 0; i < RENDER_SCRATCH_FILES; i++)
 		fd_close(&request.scratch[i]);
 	return error;
+}
+
+void saver_deinit(struct saver *saver)
+{
+	head_start_deinit(&saver->head_start);
+	free(saver->latest_trace);
+}
+
+void saver_expect(struct saver *saver, struct backlog backlog)
+{
+	head_start_poll(&saver->head_start, saver->destination, backlog);
 }
 
 int saver_start(struct saver *saver, const struct recording *recording)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/courier.h"
+#include "cli/head_start.h"
 
 /* Saves one recording at a time. Starts zeroed, but for the first three. */
 struct saver {
@@ -9,13 +10,20 @@ struct saver {
 	const struct job *job;
 	struct courier *courier;
 
-	char *latest_trace; /* its path, or NULL; the owner frees it */
+	char *latest_trace; /* its path, or NULL */
+	struct head_start head_start;
 	struct child child;
 	struct saved_file {
 		struct outfile file;
 		char *name, *path; /* NULL if this format is not wanted */
+		bool is_oversized;
 	} files[FORMAT_COUNT];
 };
+
+void saver_deinit(struct saver *saver);
+
+/* Tells it what is coming. */
+void saver_expect(struct saver *saver, struct backlog backlog);
 
 int saver_start(struct saver *saver, const struct recording *recording);
 

@@ -12,7 +12,7 @@ static void target_deinit(struct target *target)
 	capture_destroy(&target->capture);
 	destination_close(&target->run);
 	job_free(&target->job);
-	free(target->saver.latest_trace);
+	saver_deinit(&target->saver);
 	process_close(&target->process);
 }
 

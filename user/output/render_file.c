@@ -1,5 +1,6 @@
 #include "output/render_file.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -19,6 +20,8 @@ int render_into(const struct render_file *file, bool gzip, int (*write)(FILE *ou
 
 	if (!error)
 		error = sink_close(sink);
+	if (!error && file->is_oversized && ftruncate(file->fd, lseek(file->fd, 0, SEEK_CUR)))
+		error = -errno;
 	if (error)
 		return log_error(error,
 				 "cannot write %s: %s; free space, or use --gzip or another -o",

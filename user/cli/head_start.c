@@ -1,0 +1,102 @@
+#include "cli/head_start.h"
+
+#include <linux/magic.h>
+#include <sched.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "base/io.h"
+
+#define LEAST_BACKLOG_BYTES (4U << 20)
+#define MOST_BYTES (512U << 20)
+#define PIECE_BYTES (256U << 10)
+#define PAUSE_US 10000
+
+struct request {
+	int file;
+	pid_t parent;
+	struct backlog backlog;
+	unsigned factor;
+};
+
+/* A trace is about so many times as large as its records. */
+static unsigned factor_for(const struct content *content)
+{
+	return content->with_stack || content->profile_memory ? 5 : 3;
+}
+
+static int read_holes(void *context, int reply)
+{
+	const struct request *request = context;
+	cleanup_free char *piece = xcalloc(PIECE_BYTES, 1);
+	struct stat spool;
+
+	(void)reply;
+	if (sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}))
+		return 0;
+	for (uint64_t at = 0; at < MOST_BYTES && getppid() == request->parent &&
+			      !fstat(request->backlog.spool, &spool);) {
+		if (at / request->factor + request->backlog.offset > (uint64_t)spool.st_size)
+			usleep(PAUSE_US);
+		else if (io_read_at(request->file, piece, PIECE_BYTES, at))
+			break;
+		else
+			at += PIECE_BYTES;
+	}
+	return 0;
+}
+
+/* Others keep no page for a hole, or fetch it from a server. */
+static bool caches_holes(const struct outdir *dir)
+{
+	struct statfs filesystem;
+
+	return !fstatfs(dir->fd, &filesystem) &&
+	       (filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == XFS_SUPER_MAGIC);
+}
+
+void head_start_poll(struct head_start *head_start, const struct destination *destination,
+		     struct backlog backlog)
+{
+	const struct options *options = destination->options;
+
+	if (head_start->was_tried || backlog.bytes < LEAST_BACKLOG_BYTES)
+		return;
+	head_start->was_tried = true;
+	head_start->has_file = options->formats[FORMAT_CHROME] && !options->gzip &&
+			       caches_holes(&destination->dir) &&
+			       !outfile_create_nameless(&head_start->file, &destination->dir);
+
+	struct request request = {head_start->file.fd, getpid(), backlog,
+				  factor_for(&options->capture.content)};
+	struct child_job job = {.run = read_holes,
+				.context = &request,
+				.keep = (int[]){request.file, backlog.spool},
+				.keep_count = 2,
+				.gives_way = true,
+				.task = "preparing the trace's file"};
+
+	if (head_start->has_file && !ftruncate(request.file, MOST_BYTES))
+		child_start(&head_start->child, &job);
+}
+
+bool head_start_take(struct head_start *head_start, struct outfile *ret)
+{
+	bool has_file = head_start->has_file;
+
+	/* Or on a busy machine it could take long to end. */
+	if (child_running(&head_start->child))
+		sched_setscheduler(head_start->child.pid, SCHED_OTHER, &(struct sched_param){0});
+	child_stop(&head_start->child);
+	*ret = head_start->file;
+	*head_start = (struct head_start){0};
+	return has_file;
+}
+
+void head_start_deinit(struct head_start *head_start)
+{
+	struct outfile file;
+
+	if (head_start_take(head_start, &file))
+		fd_close(&file.fd);
+}

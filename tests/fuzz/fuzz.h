@@ -53,9 +53,10 @@ static inline void render_to_nowhere(const struct recording *recording)
 {
 	cleanup_fd int trace = empty_file();
 	cleanup_file FILE *text = fopen("/dev/null", "we");
-	struct render_options options = {.files[FORMAT_CHROME] = {"trace", trace, true},
-					 .host_name = "",
-					 .table = {.sort_by = SORT_DEFAULT, .row_limit = -1}};
+	struct render_options options = {
+		.files[FORMAT_CHROME] = {.path = "trace", .fd = trace, .is_json = true},
+		.host_name = "",
+		.table = {.sort_by = SORT_DEFAULT, .row_limit = -1}};
 	int scratch[RENDER_SCRATCH_FILES];
 
 	for (size_t i = 0; i < ARRAY_SIZE(scratch); i++)

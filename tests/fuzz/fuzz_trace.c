@@ -13,7 +13,7 @@ static void report(const char *path, FILE *out)
 	cleanup(traces_deinit) struct traces traces = {0};
 
 	for (int format = FORMAT_FOLDED; format <= FORMAT_FLAMEGRAPH; format++)
-		options.files[format] = (struct render_file){"nowhere", fileno(out), false};
+		options.files[format] = (struct render_file){.path = "nowhere", .fd = fileno(out)};
 	if (traces_add(&traces, path, &options, true))
 		return;
 	screen_write(out, traces.reports.items, path);

@@ -92,7 +92,9 @@ int main(int argc, char **argv)
 	gpu_reader_hand_over(&reader, &recording);
 
 	struct render_options options = {
-		.files[FORMAT_CHROME] = {argv[3], creat(argv[3], 0644), true},
+		.files[FORMAT_CHROME] = {.path = argv[3],
+					 .fd = creat(argv[3], 0644),
+					 .is_json = true},
 		.host_name = "replay",
 		.table = {.sort_by = SORT_DEFAULT,
 			  .row_limit = -1,

@@ -89,9 +89,11 @@ int probes_init(struct probes *probes, struct process *process,
 	if (error)
 		return error;
 
-	cleanup(sampler_end_warmup) struct sampler_warmup warmup = sampler_begin_warmup();
+	struct sampler_warmup warmup = sampler_begin_warmup();
 
-	return programs_load(process->pid, &options->programs, &probes->programs);
+	error = programs_load(process->pid, &options->programs, &probes->programs);
+	sampler_end_warmup(&warmup);
+	return error;
 }
 
 void probes_deinit(struct probes *probes)

@@ -33,7 +33,7 @@ extern const volatile bool only_steps;
 /* In process.bpf.c. BPF cannot fault a page in, so any read may fail. */
 int report_failed_read(void);
 __u32 own_id_in_namespace(void);
-__u32 id_in_namespace(__u64 pid);
+__u32 id_in_namespace(__u64 address);
 
 static __always_inline __u32 id_of(struct task_struct *task)
 {

@@ -213,7 +213,7 @@ static bool is_unobserved(const char *name)
 static void add_operator(struct sites *sites, const struct elf_file *elf, uint64_t function,
 			 const char *name, const struct call_plan *call)
 {
-	struct flow_point entry, exits[FLOW_MAX_EXITS];
+	struct flow_point entry, branch, exits[FLOW_MAX_EXITS];
 	struct float_plan floats;
 	bool has_floats = arguments_float_registers(call); /* whose site the first branch is */
 	int count = flow_find_busy(elf, function, call->known, &entry, exits);
@@ -229,9 +229,10 @@ static void add_operator(struct sites *sites, const struct elf_file *elf, uint64
 
 	add_site(sites, elf, &entry, SITE_OPERATOR_ENTER, number);
 	vec_last(&sites->list)->call = *call;
-	if (has_floats && !flow_find_saved_floats(elf, function, &entry, &floats)) {
+	if (has_floats && !flow_find_saved_floats(elf, function, &branch, &floats) &&
+	    branch.address != entry.address) {
 		vec_last(&sites->list)->floats = floats;
-		add_site(sites, elf, &entry, SITE_OPERATOR_FLOATS, number);
+		add_site(sites, elf, &branch, SITE_OPERATOR_FLOATS, number);
 		vec_last(&sites->list)->floats = floats;
 	}
 	for (int i = 0; i < count; i++)

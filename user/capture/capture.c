@@ -404,6 +404,20 @@ static void note_resident(struct capture *capture, uint64_t now_ns)
 			       now_ns);
 }
 
+/*
+ * While a trace is due, a second heavy job could get the trainer's CPU. But the workers' probes and
+ * an agent wait for these to go, and one that is hit is idle no more.
+ */
+static bool lets_probes_linger(const struct capture *capture)
+{
+	struct probe_set *const *sets = capture->probes.sets;
+
+	return (capture->is_saving || capture->windows.queue.count) &&
+	       workers_gone(&capture->workers) && !sets[GROUP_AGENT] &&
+	       capture->recorder.latest_hit_ns <=
+		       probe_set_state(sets[GROUP_OPERATORS])->last_removed_ns;
+}
+
 void capture_poll(struct capture *capture)
 {
 	struct windows *windows = &capture->windows;
@@ -433,11 +447,7 @@ void capture_poll(struct capture *capture)
 			capture_stop(capture, NULL);
 	}
 	poll_probes(capture, clock_now_ns());
-	/* One heavy job at a time, or the second may get the trainer's CPU. Workers wait for these.
-	 */
-	probe_set_linger(capture->probes.sets[GROUP_OPERATORS],
-			 (capture->is_saving || windows->queue.count) &&
-				 workers_gone(&capture->workers));
+	probe_set_linger(capture->probes.sets[GROUP_OPERATORS], lets_probes_linger(capture));
 }
 
 bool capture_wants_prompt_poll(const struct capture *capture)

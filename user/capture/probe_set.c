@@ -307,7 +307,7 @@ void probe_set_want(struct probe_set *set, bool placed)
 void probe_set_linger(struct probe_set *set, bool may)
 {
 	if (set)
-		set->may_linger = may && !set->wanted;
+		set->may_linger = may && !set->wanted && !set->sweep_wanted;
 }
 
 bool probe_set_is_changing(const struct probe_set *set)

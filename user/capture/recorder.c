@@ -336,7 +336,10 @@ void recorder_handle(void *context, const struct rec_header *record)
 	if (record->time_ns < recorder->markers_since_ns)
 		return;
 	recorder->spans.spooling = record->time_ns >= recorder->operators_since_ns;
-	recorder->operator_hits += record->kind == REC_OPERATOR;
+	if (record->kind == REC_OPERATOR) {
+		recorder->operator_hits++;
+		recorder->latest_hit_ns = record->time_ns;
+	}
 	if (is_marker || lost != recorder->lost)
 		recorder_note_losses(recorder, lost,
 				     is_marker ? marker->lost_markers : recorder->lost_markers,

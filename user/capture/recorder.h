@@ -30,7 +30,7 @@ struct recorder {
 	const struct names *site_names;
 	struct names *agent_names; /* set while an agent records: probes then see only workers */
 	uint64_t operator_hits;	   /* since the owner last reset it */
-	uint64_t latest_ns;
+	uint64_t latest_ns, latest_hit_ns; /* of any record, and of an operator's probe */
 	uint32_t lost, lost_markers;
 };
 

@@ -2,6 +2,7 @@
 
 #include <linux/magic.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -55,12 +56,38 @@ static bool caches_holes(const struct outdir *dir)
 	       (filesystem.f_type == EXT4_SUPER_MAGIC || filesystem.f_type == XFS_SUPER_MAGIC);
 }
 
+/* On a busy machine an idle child takes up to a second to end, so it is not waited for. */
+bool head_start_take(struct head_start *head_start, struct outfile *ret)
+{
+	bool has_file = head_start->has_file;
+
+	if (child_running(&head_start->child))
+		kill(head_start->child.pid, SIGKILL);
+	*ret = head_start->file;
+	head_start->was_tried = head_start->has_file = false;
+	return has_file;
+}
+
+static void cancel(struct head_start *head_start)
+{
+	struct outfile file;
+
+	if (head_start_take(head_start, &file))
+		fd_close(&file.fd);
+}
+
 void head_start_poll(struct head_start *head_start, const struct destination *destination,
 		     struct backlog backlog)
 {
 	const struct options *options = destination->options;
 
-	if (head_start->was_tried || backlog.bytes < LEAST_BACKLOG_BYTES)
+	if (child_running(&head_start->child) && child_has_ended(&head_start->child))
+		child_stop(&head_start->child);
+	if (backlog.bytes < LEAST_BACKLOG_BYTES) { /* also once a window has been dropped */
+		cancel(head_start);
+		return;
+	}
+	if (head_start->was_tried || child_running(&head_start->child))
 		return;
 	head_start->was_tried = true;
 	head_start->has_file = options->formats[FORMAT_CHROME] && !options->gzip &&
@@ -80,23 +107,8 @@ void head_start_poll(struct head_start *head_start, const struct destination *de
 		child_start(&head_start->child, &job);
 }
 
-bool head_start_take(struct head_start *head_start, struct outfile *ret)
-{
-	bool has_file = head_start->has_file;
-
-	/* Or on a busy machine it could take long to end. */
-	if (child_running(&head_start->child))
-		sched_setscheduler(head_start->child.pid, SCHED_OTHER, &(struct sched_param){0});
-	child_stop(&head_start->child);
-	*ret = head_start->file;
-	*head_start = (struct head_start){0};
-	return has_file;
-}
-
 void head_start_deinit(struct head_start *head_start)
 {
-	struct outfile file;
-
-	if (head_start_take(head_start, &file))
-		fd_close(&file.fd);
+	cancel(head_start);
+	child_stop(&head_start->child);
 }

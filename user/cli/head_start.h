@@ -16,7 +16,7 @@ struct head_start {
 	struct child child;
 };
 
-/* Begins once the backlog is worth it. Doing without is no error. */
+/* Runs while the backlog is worth it. Doing without is no error. */
 void head_start_poll(struct head_start *head_start, const struct destination *destination,
 		     struct backlog backlog);
 

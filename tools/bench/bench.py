@@ -17,7 +17,6 @@ WINDOW_STEPS = 200
 AGENT = "--inject=always"
 NEIGHBOURS = 10
 SETTLING_SECONDS = 0.3
-WRITE_BYTES = 512 << 10
 
 
 def pipe(stream: Optional[IO[str]]) -> IO[str]:
@@ -121,20 +120,6 @@ class Bench:
         with self.under_empty_probes():
             return self.ask(f"steps {WINDOW_STEPS}")
 
-    def bare_write(self, like: Run) -> Run:
-        """As many bytes as that run's trace, at the same moment, and with no work to make them."""
-        block = bytes(WRITE_BYTES)
-        self.send("free")
-        time.sleep((like.window[1] - like.began) / 1e9)
-        began = time.time_ns()
-        with self.trace.open("wb", buffering=0) as file:
-            for _ in range(int(like.facts["bytes"]) // WRITE_BYTES):
-                file.write(block)
-        took = time.time_ns() - began
-        run = self.ask("")
-        run.facts = {"export": took}
-        return run
-
     def torch_profiler(self, kind: str, steps: int = WINDOW_STEPS) -> Run:
         run = self.ask(f"{kind} {steps} {self.trace}")
         run.window = (run.edges[-1 - steps], run.edges[-1])
@@ -185,13 +170,8 @@ class Bench:
         if (AGENT in options) != (b'"operator_source": "agent"' in head):
             sys.exit("the agent could not be loaded")
         run.window = (first, last)
-        written = self.trace.stat()
-        run.facts = {
-            "armed": first - launched,
-            "export": written.st_ctime_ns - last,
-            "bytes": written.st_size,
-            "lost": lost,
-        }
+        finished = self.trace.stat().st_ctime_ns
+        run.facts = {"armed": first - launched, "export": finished - last, "lost": lost}
         return run
 
     def count_in_trace(self, text: bytes) -> int:

@@ -16,10 +16,13 @@ class Goal:
     floor: list[float] = field(default_factory=list)  # the same measure, without profbpf
 
     def verdict(self) -> str:
+        """Where the floor itself misses, what profbpf adds to it must still meet the goal."""
         if statistics.median(self.values) <= self.most:
             return "met"
-        is_physical = self.floor and statistics.median(self.floor) > self.most
-        return "out of reach" if is_physical else "MISSED"
+        if not self.floor or max(self.floor) <= self.most:
+            return "MISSED"
+        own = statistics.median(value - floor for value, floor in zip(self.values, self.floor))
+        return "physical" if own <= self.most else "MISSED"
 
 
 def goals_of_way(rounds: list[dict[str, Run]], way: str, most_lost: float) -> list[Goal]:
@@ -39,12 +42,7 @@ def goals_of_way(rounds: list[dict[str, Run]], way: str, most_lost: float) -> li
             most_lost,
             over_torch(bare, Run.time_lost) if bare else [],
         ),
-        Goal(
-            f"{way}: time to the file / torch's",
-            over_torch(way, export),
-            1 / 10,
-            over_torch(f"bare write{options}", export),
-        ),
+        Goal(f"{way}: time to the file / torch's", over_torch(way, export), 1 / 10),
         Goal(f"{way}: longest stall, ms", [runs[way].longest_stall() / 1e6 for runs in rounds], 10),
         Goal(f"{way}: armed, ms", [runs[way].facts["armed"] / 1e6 for runs in rounds], 200),
     ]
@@ -85,7 +83,6 @@ def goals_of_scale(source: str, rounds: list[Scale]) -> list[Goal]:
 
 
 def check(goals: list[Goal]) -> bool:
-    """A goal that its floor misses too is no failure."""
     row = "{:46}{:>26}{:>9}{:>26}   {}".format
     print("\n" + row("Goals", "measured", "at most", "floor", ""))
     for goal in goals:

@@ -34,20 +34,12 @@ def ways_of(bench: Bench, py_spy: Path) -> dict[str, Callable[[], Run]]:
     }
 
 
-def floors_of(bench: Bench, runs: dict[str, Run]) -> dict[str, Callable[[], Run]]:
-    """What the ways above would cost if profbpf's own code took no time."""
+def floors_of(bench: Bench) -> dict[str, Callable[[], Run]]:
+    """What the agent and the probes would cost if profbpf's own code took no time."""
     return {
-        "bare write": lambda: bench.bare_write(runs["agent"]),
         "bare callback": lambda: bench.ask(bench.bare_callback(WINDOW_STEPS)),
         "empty probes": bench.empty_probes,
-        "bare write, all": lambda: bench.bare_write(runs["agent, all"]),
     }
-
-
-def measure_round(bench: Bench, py_spy: Path, with_floors: bool) -> dict[str, Run]:
-    runs = {way: bench.between_baselines(run) for way, run in ways_of(bench, py_spy).items()}
-    floors = floors_of(bench, runs) if with_floors else {}
-    return runs | {way: bench.between_baselines(run) for way, run in floors.items()}
 
 
 def print_windows(rounds: list[dict[str, Run]]) -> None:
@@ -73,7 +65,11 @@ def measure_windows(args: argparse.Namespace, name: str, scratch: Path) -> list[
         loading = bench.profbpf(AGENT)
         operators = bench.count_in_trace(b'"name": "aten::') / 3
         has_goals = name == "op-bound"
-        rounds = [measure_round(bench, args.py_spy, has_goals) for _ in range(args.rounds)]
+        ways = ways_of(bench, args.py_spy) | (floors_of(bench) if has_goals else {})
+        rounds = [
+            {way: bench.between_baselines(run) for way, run in ways.items()}
+            for _ in range(args.rounds)
+        ]
     print(f"\n{name}: torch {loading.torch}, {operators:.0f} operators a step")
     print(f"longest stall while the agent was first loaded: {loading.longest_stall() / 1e6:.0f} ms")
     print_windows(rounds)

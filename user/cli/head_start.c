@@ -4,12 +4,13 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <sys/vfs.h>
 
 #include "base/io.h"
 
 #define LEAST_BACKLOG_BYTES (4U << 20)
-#define MOST_BYTES (512U << 20)
+#define FREE_MEMORY_SHARE 4
 #define PIECE_BYTES (256U << 10)
 #define PAUSE_US 10000
 
@@ -26,6 +27,13 @@ static unsigned factor_for(const struct content *content)
 	return content->with_stack || content->profile_memory ? 5 : 3;
 }
 
+/* Of memory that is unused, so that nobody's cache has to make way. */
+static off_t most_bytes(void)
+{
+	return (off_t)get_avphys_pages() * getpagesize() / FREE_MEMORY_SHARE;
+}
+
+/* Up to the file's end. */
 static int read_holes(void *context, int reply)
 {
 	const struct request *request = context;
@@ -35,8 +43,8 @@ static int read_holes(void *context, int reply)
 	(void)reply;
 	if (sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}))
 		return 0;
-	for (uint64_t at = 0; at < MOST_BYTES && getppid() == request->parent &&
-			      !fstat(request->backlog.spool, &spool);) {
+	for (uint64_t at = 0;
+	     getppid() == request->parent && !fstat(request->backlog.spool, &spool);) {
 		if (at / request->factor + request->backlog.offset > (uint64_t)spool.st_size)
 			usleep(PAUSE_US);
 		else if (io_read_at(request->file, piece, PIECE_BYTES, at))
@@ -103,7 +111,7 @@ void head_start_poll(struct head_start *head_start, const struct destination *de
 				.gives_way = true,
 				.task = "preparing the trace's file"};
 
-	if (head_start->has_file && !ftruncate(request.file, MOST_BYTES))
+	if (head_start->has_file && !ftruncate(request.file, most_bytes()))
 		child_start(&head_start->child, &job);
 }
 

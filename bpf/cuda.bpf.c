@@ -64,13 +64,17 @@ static __always_inline int handle(const struct registers *regs, bool with_stacks
 	/* Triton's kernels and graphs are launched outside any operator. */
 	struct thread_state *thread = with_stacks && settings.recording ? this_thread() : NULL;
 
-	if (thread && !is_in_operator(thread))
+	if (thread && !is_in_operator(thread)) {
+		thread->leading = true;
 		send_stack(thread, STACK_OPERATOR);
+	}
 	record = reserve(site, sp, sizeof(*record));
 	if (record) {
 		read_arguments(record, regs, site);
 		submit(record);
 	}
+	if (thread)
+		thread->leading = false;
 	return 0;
 }
 

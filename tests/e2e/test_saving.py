@@ -1,7 +1,9 @@
 """What profbpf does around saving, so that the file comes soon and the trainer keeps its CPU."""
 
 import contextlib
+import fcntl
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -56,12 +58,48 @@ def test_a_kill_leaves_neither_the_file_nor_the_child(prepared, tmp_path):
     assert not os.listdir(tmp_path / "out")
 
 
-def test_idle_probes_come_out_after_the_trace(trainer, profbpf):
-    """That is held back here, for unrecorded steps which do not come."""
-    gated = trainer("plain", "--gated")
-    session = profbpf("-v", "--pid", gated.pid, "--wait", 0, "--warmup", 0, "--active", 1)
-    session.attached().drive(gated, range(2), armed_for={0})
+@pytest.fixture
+def held(trainer, profbpf, build, tmp_path):
+    """Cuts a window short, and holds the child that would save it until the gate is closed."""
+    with open(tmp_path / "gate", "w") as gate:
 
-    assert len(session.trace().steps) == 1
-    assert "the idle ones lingered" in session.err.text
+        def start(variable):
+            gated = trainer("plain", "--gated")
+            standin = build / "sanitized/tests/standin/libheld-children.so"
+            env = {"LD_PRELOAD": str(standin), variable: gate.name}
+            schedule = ["--wait", 0, "--warmup", 0]
+            session = profbpf("-v", "--pid", gated.pid, *schedule, env=env, released=True)
+            session.attached()
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            session.drive(gated, range(2), armed_for={0})
+            session.err.find("step 1 began")
+            session.process.terminate()
+            return gated, session, gate
+
+        yield start
+
+
+def test_idle_probes_wait_two_seconds_for_a_slow_trace(held):
+    gated, session, gate = held("HOLD_AT_WORK")
+    lingered_ms = int(session.err.find(r"the idle ones lingered for (\d+) ms")[1])
+
+    assert lingered_ms >= 2000
+    assert patched_bytes(gated.pid) < 100
+    assert not session.out.text
+    gate.close()
+    assert session.trace().step_numbers == [0, 1]
+
+
+def test_probes_are_not_called_removed_while_a_new_child_holds_them(held):
+    gated, session, gate = held("HOLD_AT_FORK")
+
+    def waits_for_a_lock():
+        return re.search(rf"-> FLOCK .* {session.pid} ", Path("/proc/locks").read_text())
+
+    wait_until(lambda: waits_for_a_lock() or "operator probes removed" in session.err.text)
+    assert patched_bytes(gated.pid) > 5000
+    assert "operator probes removed" not in session.err.text
+    gate.close()
+    assert session.trace().step_numbers == [0, 1]
+    assert "operator probes removed" in session.err.text
     assert patched_bytes(gated.pid) == 0

@@ -2,8 +2,10 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -39,8 +41,25 @@ static int unmap_shared_memory(void)
 	return 0;
 }
 
+/* Any file would do that is this process's own, and that other users cannot open. */
+static int lock_descriptors(int how)
+{
+	int lock = open("/proc/self/fd", O_RDONLY | O_CLOEXEC);
+
+	while (lock >= 0 && flock(lock, how) && errno == EINTR)
+		continue;
+	return lock;
+}
+
+void child_await_closing(void)
+{
+	cleanup_fd int lock = lock_descriptors(LOCK_EX);
+
+	flock(lock, LOCK_UN);
+}
+
 /* An inherited BPF link would keep its probes in the trainer for as long as the child lives. */
-static int close_descriptors(const struct child_job *job, int reply)
+static int close_descriptors(const struct child_job *job, int reply, int lock)
 {
 	DIR *dir = opendir("/proc/self/fd");
 
@@ -49,7 +68,7 @@ static int close_descriptors(const struct child_job *job, int reply)
 	for (const struct dirent *entry; (entry = readdir(dir));) {
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 		bool keep = entry->d_name[0] == '.' || fd == STDERR_FILENO || fd == reply ||
-			    fd == dirfd(dir);
+			    fd == dirfd(dir) || fd == lock;
 
 		for (size_t i = 0; i < job->keep_count; i++)
 			keep |= fd == job->keep[i];
@@ -57,13 +76,14 @@ static int close_descriptors(const struct child_job *job, int reply)
 			close(fd);
 	}
 	closedir(dir);
+	fd_close(&lock);
 	return 0;
 }
 
-static int run_confined(const struct child_job *job, int reply)
+static int run_confined(const struct child_job *job, int reply, int lock)
 {
 	struct rlimit cpu = {job->cpu_seconds, job->cpu_seconds};
-	int error = close_descriptors(job, reply);
+	int error = close_descriptors(job, reply, lock);
 
 	if (!error)
 		error = unmap_shared_memory();
@@ -93,6 +113,7 @@ int child_start(struct child *child, const struct child_job *job)
 	cleanup_fd int reply = memfd_create("profbpf-reply", MFD_CLOEXEC);
 	cleanup_fd int said =
 		job->defers_messages ? memfd_create("profbpf-messages", MFD_CLOEXEC) : -1;
+	cleanup_fd int lock = lock_descriptors(LOCK_SH);
 	pid_t pid = reply < 0 || (job->defers_messages && said < 0) ? -1 : fork_for(job);
 
 	if (pid < 0)
@@ -100,7 +121,7 @@ int child_start(struct child *child, const struct child_job *job)
 	if (pid == 0 && said >= 0)
 		dup2(said, STDERR_FILENO);
 	if (pid == 0)
-		_exit(run_confined(job, reply) ? 1 : 0);
+		_exit(run_confined(job, reply, lock) ? 1 : 0);
 	*child = (struct child){pid, fd_take(&reply), fd_take(&said), job->task};
 	return 0;
 }

@@ -33,6 +33,9 @@ struct child {
 
 int child_start(struct child *child, const struct child_job *job);
 
+/* Waits until no new child has a copy of our descriptors. Any thread may call it. */
+void child_await_closing(void);
+
 /* Kills it if it still runs. */
 void child_stop(struct child *child);
 

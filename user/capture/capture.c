@@ -446,8 +446,8 @@ void capture_poll(struct capture *capture)
 		if (windows->done && !windows->queue.count)
 			capture_stop(capture, NULL);
 	}
-	poll_probes(capture, clock_now_ns());
 	probe_set_linger(capture->probes.sets[GROUP_OPERATORS], lets_probes_linger(capture));
+	poll_probes(capture, clock_now_ns());
 }
 
 bool capture_wants_prompt_poll(const struct capture *capture)

@@ -13,6 +13,7 @@
 #include <sys/eventfd.h>
 
 #include "base/affinity.h"
+#include "base/child.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/map.h"
@@ -54,7 +55,7 @@ struct probe_set {
 	bool *was_idle;	   /* of each site, at the latest placing */
 	uint64_t *offsets; /* that are probed, the idle ones first */
 	size_t offset_count, idle_count, woken_count;
-	bool has_room;
+	bool has_room, is_asked_to_linger;
 	atomic_bool may_linger;
 
 	/* The thread's own while `change` is set. */
@@ -83,16 +84,29 @@ static int open_link(const struct probe_set *set, pid_t pid, size_t from, size_t
 	return *link < 0 ? *link : 0;
 }
 
+/*
+ * Probes go with a link's last descriptor, and a new child has a copy. The first wait spares it
+ * the work. The second is for one that was forked in between.
+ */
+static void close_link(int *link)
+{
+	if (*link < 0)
+		return;
+	child_await_closing();
+	fd_close(link);
+	child_await_closing();
+}
+
 static void remove_probes(struct probe_set *set)
 {
-	fd_close(&set->busy_link);
-	fd_close(&set->idle_link);
+	close_link(&set->busy_link);
+	close_link(&set->idle_link);
 	tracefs_detach(&set->event);
 }
 
 static void remove_at_leisure(struct probe_set *set)
 {
-	fd_close(&set->busy_link);
+	close_link(&set->busy_link);
 
 	uint64_t since_ns = clock_now_ns();
 
@@ -164,9 +178,10 @@ static int place_probes(struct probe_set *set)
  */
 static void sweep_children(const struct probe_set *set)
 {
-	cleanup_fd int link = -1;
+	int link = -1;
 
 	open_link(set, getpid(), 0, set->offset_count, &link);
+	close_link(&link);
 }
 
 bool probe_set_list_woken(const struct probe_set *set, struct sites *ret)
@@ -307,7 +322,7 @@ void probe_set_want(struct probe_set *set, bool placed)
 void probe_set_linger(struct probe_set *set, bool may)
 {
 	if (set)
-		set->may_linger = may && !set->wanted && !set->sweep_wanted;
+		set->is_asked_to_linger = may;
 }
 
 bool probe_set_is_changing(const struct probe_set *set)
@@ -458,6 +473,7 @@ int probe_set_poll(struct probe_set *set)
 {
 	if (!set)
 		return 0;
+	set->may_linger = set->is_asked_to_linger && !set->wanted && !set->sweep_wanted;
 	if (set->change != CHANGE_NONE && !set->done) {
 		notice_lifting(set);
 		return 0;

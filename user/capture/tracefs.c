@@ -16,6 +16,7 @@
 #include <sys/random.h>
 #include <sys/syscall.h>
 
+#include "base/child.h"
 #include "base/io.h"
 #include "base/vec.h"
 
@@ -126,6 +127,7 @@ void tracefs_detach(struct tracefs_event **event)
 	if (!*event)
 		return;
 	fd_close(&(*event)->perf);
+	child_await_closing(); /* a copy keeps the event enabled, and its definition busy */
 	if ((*event)->definitions >= 0)
 		undefine((*event)->definitions, (*event)->number);
 	fd_close(&(*event)->definitions);

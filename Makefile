@@ -21,9 +21,10 @@ LDLIBS := $(LINKAGE) -lbpf -lelf -lcapstone -liberty -lz -lcjson -lmicrohttpd -l
 	-Wl,-Bdynamic,--build-id -pthread
 
 # The agent names no library and no symbol version, so that it loads under any glibc. It takes
-# none of CFLAGS, which may call for more than that.
+# none of CFLAGS, which may call for more than that. The allocator's exceptions pass through it.
 AGENT_FLAGS := -O2 -fPIC -shared -nostdlib -s -fvisibility=hidden -fno-stack-protector -fno-plt \
-	-fno-tree-slp-vectorize -U_FORTIFY_SOURCE -Wl,-z,now,-z,nodelete,-z,noexecstack,--hash-style=both
+	-fno-tree-slp-vectorize -fasynchronous-unwind-tables -U_FORTIFY_SOURCE \
+	-Wl,--eh-frame-hdr,-z,now,-z,nodelete,-z,noexecstack,--hash-style=both
 AGENT_SOURCES := $(wildcard user/agent/*.c)
 AGENT := $(BUILD)/libprofbpf-agent.so
 

@@ -31,6 +31,7 @@ enum agent_ability {
 	AGENT_INPUTS = 1 << 2,
 	AGENT_STACKS = 1 << 3,
 	AGENT_QUICK_CLOCK = 1 << 4, /* wanted only where the CPU's counter is steady */
+	AGENT_ALLOCATIONS = 1 << 5, /* it may come and go with each answer */
 };
 
 struct agent_request {
@@ -125,6 +126,7 @@ enum agent_record_kind {
 	AGENT_NODE_MADE,
 	AGENT_NODE_RUNS,
 	AGENT_STACK, /* `detail` is its cause, and its frames follow, innermost first */
+	AGENT_BLOCK, /* the CPU's allocator has handed out `object`; its size follows, in a word */
 };
 
 enum agent_record_flag {

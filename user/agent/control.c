@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "agent/allocator.h"
 #include "agent/gpu.h"
 #include "agent/lease.h"
 #include "agent/lifetime.h"
@@ -108,6 +109,8 @@ static void begin_session(const struct agent_request *request)
 	__atomic_store_n(&session->id, request->session, __ATOMIC_RELEASE);
 	if ((session->wanted & AGENT_OPERATORS) && lifetime_lock()) {
 		operators_start(session->wanted & AGENT_INPUTS);
+		if ((session->wanted & AGENT_ALLOCATIONS) && !allocator_watch())
+			abilities &= ~AGENT_ALLOCATIONS;
 		lifetime_unlock();
 	}
 }
@@ -118,6 +121,8 @@ static void measure_torch(void)
 	uint32_t found = torch_find();
 
 	stacks_prepare();
+	if (found)
+		allocator_find(torch.library, operators_note_block);
 	if (!found || !lifetime_lock())
 		return;
 	abilities = torch_measure(found) | AGENT_QUICK_CLOCK;
@@ -132,6 +137,9 @@ static void answer(struct agent_control *control, uint32_t requested)
 	end_session();
 	if (!abilities)
 		measure_torch();
+	abilities &= ~AGENT_ALLOCATIONS;
+	if (abilities && allocator_is_free_to_watch())
+		abilities |= AGENT_ALLOCATIONS;
 	if (request.session)
 		begin_session(&request);
 	else

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/allocator.h"
 #include "agent/inputs.h"
 #include "agent/stacks.h"
 
@@ -356,6 +357,21 @@ static void end(const struct record_function *event, const struct observer_conte
 	thread->makes_no_node >>= 1;
 }
 
+void operators_note_block(const void *address, size_t bytes)
+{
+	struct thread *thread = address ? recording_thread() : NULL;
+	struct agent_record record = {.size = sizeof(record) + sizeof(uint64_t),
+				      .kind = AGENT_BLOCK,
+				      .object = (uintptr_t)address};
+
+	if (!thread || !(session->wanted & AGENT_ALLOCATIONS) ||
+	    !writer_reserve(&thread->writer, record.size))
+		return;
+	memcpy(thread->writer.chunk->bytes + thread->writer.used + sizeof(record), &bytes,
+	       sizeof(bytes));
+	writer_commit(&thread->writer, record);
+}
+
 bool operators_init(void (*in_child)(void))
 {
 	on_child = in_child;
@@ -375,6 +391,7 @@ void operators_start(bool with_inputs)
 
 void operators_stop(void)
 {
+	allocator_unwatch();
 	if (handle)
 		torch.remove_callback(handle);
 	handle = 0;

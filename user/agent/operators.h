@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Once. `in_child` is called by a callback that finds itself in a forked process. */
 bool operators_init(void (*in_child)(void));
@@ -10,3 +11,6 @@ void operators_start(bool with_inputs);
 
 /* Callbacks that are under way, and the ends of open events, still run after it. */
 void operators_stop(void);
+
+/* Any thread may call this, at any time. */
+void operators_note_block(const void *address, size_t bytes);

@@ -62,6 +62,7 @@ uint32_t torch_find(void)
 
 	if (!library)
 		return 0;
+	torch.library = library;
 	for (size_t i = 0; i < sizeof(SYMBOLS) / sizeof(*SYMBOLS); i++) {
 		void *address = dlsym(library, SYMBOLS[i].symbol);
 

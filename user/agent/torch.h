@@ -79,6 +79,7 @@ struct exception_globals {
 };
 
 struct torch {
+	void *library; /* for dlsym() */
 	uint64_t (*add_callback)(struct record_callback callback);
 	void (*remove_callback)(uint64_t handle);
 	const char *(*name)(const struct record_function *event);

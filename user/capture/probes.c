@@ -20,6 +20,7 @@ static const struct {
 	[GROUP_AGENT] = {"agent", LIBRARY_AGENT, PROGRAM_MARKERS},
 	[GROUP_OPERATORS] = {"operator", LIBRARY_TORCH, PROGRAM_OPERATORS},
 	[GROUP_MEMORY] = {"memory", LIBRARY_C10, PROGRAM_MEMORY},
+	[GROUP_ALLOCATIONS] = {"allocation", LIBRARY_C10, PROGRAM_MEMORY},
 };
 
 /* LIBRARY_TORCH where none is given. */
@@ -119,6 +120,7 @@ static enum probe_group group_of(enum site_role role)
 	case SITE_NODE_LINK:
 		return GROUP_OPERATORS;
 	case SITE_ALLOCATE:
+		return GROUP_ALLOCATIONS;
 	case SITE_FREE:
 	case SITE_DEVICE_MEMORY:
 		return GROUP_MEMORY;
@@ -171,7 +173,7 @@ static int create_set(struct probes *probes, const struct sites *sites, enum pro
 {
 	cleanup(sites_free) struct sites chosen = {0};
 
-	if (group == GROUP_MEMORY &&
+	if (GROUPS[group].program == PROGRAM_MEMORY &&
 	    !(probes->options.programs.content.profile_memory && sites_have(sites, SITE_ALLOCATE) &&
 	      sites_have(sites, SITE_FREE)))
 		return 0;
@@ -246,10 +248,13 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 		!sets[GROUP_AGENT] && !probes->options.programs.content.without_operators;
 
 	probe_set_want(sets[GROUP_OPERATORS], want_operators && probes_operators);
+
 	/* These are hit all the time, so they go in last: see probe_set.c. */
-	probe_set_want(sets[GROUP_MEMORY],
-		       want_operators &&
-			       (!probes_operators || is_complete(probes, GROUP_OPERATORS)));
+	bool wants_memory =
+		want_operators && (!probes_operators || is_complete(probes, GROUP_OPERATORS));
+
+	probe_set_want(sets[GROUP_MEMORY], wants_memory);
+	probe_set_want(sets[GROUP_ALLOCATIONS], wants_memory && !probes->agent_sees_allocations);
 }
 
 static int prepare(struct probes *probes, const struct label_exit *learned, bool want_operators)
@@ -305,7 +310,8 @@ bool probes_ready(const struct probes *probes)
 			return false;
 	}
 	/* An agent may come between two windows, and its first must have no record of theirs. */
-	if (probes->sets[GROUP_AGENT] && !probe_set_is_gone(probes->sets[GROUP_OPERATORS]))
+	if ((probes->sets[GROUP_AGENT] && !probe_set_is_gone(probes->sets[GROUP_OPERATORS])) ||
+	    (probes->agent_sees_allocations && !probe_set_is_gone(probes->sets[GROUP_ALLOCATIONS])))
 		return false;
 	return (probes->sets[GROUP_OPERATORS] || only_steps(probes)) &&
 	       is_complete(probes, GROUP_MARKERS) && is_complete(probes, GROUP_CATCH) &&
@@ -324,6 +330,8 @@ struct probe_state probes_window_state(const struct probes *probes,
 
 	if (probes->sets[GROUP_MEMORY])
 		probe_state_join(&state, probe_set_state(probes->sets[GROUP_MEMORY]));
+	if (probes->sets[GROUP_ALLOCATIONS] && !probes->agent_sees_allocations)
+		probe_state_join(&state, probe_set_state(probes->sets[GROUP_ALLOCATIONS]));
 	return state;
 }
 

@@ -12,8 +12,9 @@ enum probe_group {
 	GROUP_LABEL_PAIRING, /* until the release site is proven: see label_exit.h */
 	GROUP_LABEL_RELEASE,
 	GROUP_AGENT,	 /* its hook */
-	GROUP_OPERATORS, /* these two only around a window */
-	GROUP_MEMORY,
+	GROUP_OPERATORS, /* these three only around a window */
+	GROUP_MEMORY,	 /* frees, and CUDA's blocks */
+	GROUP_ALLOCATIONS,
 	GROUP_COUNT,
 };
 
@@ -44,6 +45,7 @@ struct probes {
 	struct probe_set *sets[GROUP_COUNT];
 	bool release_sought, pairing_dropped, leaving;
 	bool pairing_suspended; /* set by whoever sees labels end in its place */
+	bool agent_sees_allocations;
 	uint32_t forks;
 };
 

@@ -180,7 +180,7 @@ static void on_floats(struct recorder *recorder, const struct rec_floats *floats
 	spool_append(&recorder->spool, &record.header);
 }
 
-static void on_memory(struct recorder *recorder, const struct rec_memory *block)
+void recorder_add_block(struct recorder *recorder, const struct rec_memory *block)
 {
 	struct spool_memory record = {header_for(&block->header, SPOOL_MEMORY, sizeof(record)),
 				      block->address, block->is_free ? 0 : block->size};
@@ -262,7 +262,7 @@ static void on_bulk(struct recorder *recorder, const struct rec_header *record)
 	else if (record->kind == REC_NODE)
 		on_node(recorder, (const void *)record);
 	else if (record->kind == REC_MEMORY)
-		on_memory(recorder, (const void *)record);
+		recorder_add_block(recorder, (const void *)record);
 	else if (record->kind == REC_STACK)
 		on_stack(recorder, (const void *)record);
 	else if (record->kind == REC_DEVICE_MEMORY)

@@ -54,6 +54,7 @@ void recorder_note_losses(struct recorder *recorder, uint32_t lost, uint32_t los
 			  uint64_t now_ns);
 
 void recorder_add_trainers_stack(struct recorder *recorder, const struct rec_stack *stack);
+void recorder_add_block(struct recorder *recorder, const struct rec_memory *block);
 void recorder_note_resident(struct recorder *recorder, uint64_t bytes, uint64_t now_ns);
 
 /* For operators that were lost elsewhere than in the ring. */

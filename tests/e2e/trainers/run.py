@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import agents
+import allocators
 import faults
 import frameworks
 import gpus
@@ -29,7 +30,7 @@ def find(name):
     if name in models.MODELS:
         return models.training(name)
     modules = [loops, oddities, inputs, stacks, agents, gpus, ranks, frameworks, faults, tenants]
-    modules += [hazards]
+    modules += [allocators, hazards]
     module = next(module for module in modules if hasattr(module, name))
     return getattr(module, name)()
 

@@ -83,15 +83,19 @@ static void load(struct agent_source *source)
 static void greet(struct agent_source *source)
 {
 	const struct agent_control *control = &source->link.memory->control;
+	const struct content *content = &source->probes->options.programs.content;
 
 	if (!agent_link_is_answered(&source->link)) {
 		if (elapsed_ns(source) > source->loading.timeout_ns)
 			give_up(source, xstrdup("it does not answer"));
-	} else if (abilities_for(&source->probes->options.programs.content) & ~control->abilities) {
+	} else if (abilities_for(content) & ~control->abilities) {
 		give_up(source, xstrdup("it does not know this torch's RecordFunction"));
 	} else if (probes_use_agent(source->probes, control->hook)) {
 		give_up(source, xstrdup("its code is not where it says"));
 	} else {
+		source->probes->agent_sees_allocations = content->profile_memory &&
+							 !content->without_operators &&
+							 (control->abilities & AGENT_ALLOCATIONS);
 		enter(source, STAGE_IDLE);
 	}
 }
@@ -110,6 +114,8 @@ static int start(struct agent_source *source, const struct content *content)
 	struct probe_settings *settings = programs_settings(source->probes->programs);
 	struct python_layout python = settings->python;
 	struct agent_link *link = &source->link;
+	uint32_t extras = (kernel_trusts_cpu_counter() ? AGENT_QUICK_CLOCK : 0) |
+			  (source->probes->agent_sees_allocations ? AGENT_ALLOCATIONS : 0);
 	int error = agent_link_reserve(link, link->memory->chunks, sizeof(link->memory->chunks));
 
 	if (error)
@@ -120,12 +126,10 @@ static int start(struct agent_source *source, const struct content *content)
 	python.module_call = 0;
 	source->reads_stacks = false;
 	agent_link_request(&source->link,
-			   (struct agent_request){
-				   .python = python,
-				   .session = source->session,
-				   .wanted = abilities_for(content) |
-					     (kernel_trusts_cpu_counter() ? AGENT_QUICK_CLOCK : 0),
-				   .tensors = settings->tensors});
+			   (struct agent_request){.python = python,
+						  .session = source->session,
+						  .wanted = abilities_for(content) | extras,
+						  .tensors = settings->tensors});
 	enter(source, STAGE_STARTING);
 	source->state.first_placed_ns = min_u64(source->state.first_placed_ns, source->since_ns);
 	source->state.last_removed_ns = NEVER;
@@ -221,6 +225,8 @@ int agent_source_poll(struct agent_source *source, const struct content *content
 		enter(source, source->session ? STAGE_RECORDING : STAGE_IDLE);
 		if (!source->session)
 			source->state.last_removed_ns = source->since_ns;
+		if (!(source->link.memory->control.abilities & AGENT_ALLOCATIONS))
+			source->probes->agent_sees_allocations = false;
 	}
 	if (source->stage == STAGE_RECORDING)
 		record(source, wanted);

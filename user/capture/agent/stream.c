@@ -49,6 +49,16 @@ static void on_stack(struct agent_stream *stream, const struct agent_event *even
 		recorder_add_trainers_stack(recorder, &stack.head);
 }
 
+static void on_block(const struct agent_stream *stream, const struct agent_event *event)
+{
+	struct rec_memory block = {.header = {.tid = event->tid, .time_ns = event->record.time_ns},
+				   .address = event->record.object};
+
+	memcpy(&block.size, event->inputs, min_u64(event->input_bytes, sizeof(block.size)));
+	if (stream->recorder->spans.spooling)
+		recorder_add_block(stream->recorder, &block);
+}
+
 static void on_event(void *context, const struct agent_event *event)
 {
 	struct agent_stream *stream = context;
@@ -64,6 +74,8 @@ static void on_event(void *context, const struct agent_event *event)
 		ranges_end(&stream->ranges, event, stream->ends_labels);
 	else if (record->kind == AGENT_STACK)
 		on_stack(stream, event);
+	else if (record->kind == AGENT_BLOCK)
+		on_block(stream, event);
 	else if (!agent_events_follow(&stream->events, event, recorder->spans.spooling))
 		note_loss(stream, 1, record->time_ns);
 	if (record->flags & AGENT_INPUTS_CUT)

@@ -1,0 +1,60 @@
+"""Loops that yield whose virtual table torch's CPU allocator has, or None if no agent wraps it."""
+
+import ctypes
+import os
+import platform
+import threading
+
+import torch
+from loops import plain
+
+
+def c10():
+    return ctypes.CDLL("libc10.so")
+
+
+def table_pointer():
+    get = c10()._ZN3c1022GetDefaultCPUAllocatorEv
+    get.restype = ctypes.POINTER(ctypes.c_uint64)
+    return get()
+
+
+def table_owner():
+    if platform.machine() != "x86_64" or torch.__version__ < "2.3":
+        return None
+    table = ctypes.c_char.in_dll(c10(), "_ZTVN3c1019DefaultCPUAllocatorE")
+    return "torch" if table_pointer()[0] == ctypes.addressof(table) + 16 else "other"
+
+
+def allocating():
+    """A block may be freed on another thread, or at once, and so have its address used again."""
+    for _ in plain():
+        made = []
+        thread = threading.Thread(target=lambda made=made: made.append(torch.empty(1234)))
+        thread.start()
+        thread.join()
+        made.clear()
+        torch.empty(0)
+        for _ in range(500):
+            torch.UntypedStorage(77)
+        try:
+            torch.empty(1 << 60, dtype=torch.int8)
+        except RuntimeError:
+            yield table_owner()
+
+
+def allocating_in_a_child():
+    loop = allocating()
+    for _ in range(3):
+        yield next(loop)
+    if child := os.fork():
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    yield from loop
+
+
+def allocating_under_a_foreign_table():
+    """As another release's agent would leave it."""
+    pointer = table_pointer()
+    copy = ctypes.create_string_buffer(ctypes.string_at(pointer[0] - 16, 128))
+    pointer[0] = ctypes.addressof(copy) + 16
+    yield from allocating()

@@ -23,6 +23,7 @@ struct marker_site marker_sites[MAX_MARKER_SITES];
 
 static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
 {
+	__u64 time_ns = bpf_ktime_get_ns();
 	struct rec_marker *record = bpf_ringbuf_reserve(&ring, size, 0);
 
 	if (!record) {
@@ -36,7 +37,7 @@ static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
 		.role = role,
 		.agent_dropped = settings.agent_dropped ? peek(settings.agent_dropped) : 0,
 	};
-	fill_header(&record->header, size, kind);
+	fill_header(&record->header, size, kind, time_ns);
 	return record;
 }
 

@@ -41,13 +41,18 @@ static __always_inline __u32 id_of(struct task_struct *task)
 			     : (__u32)BPF_CORE_READ(task, pid);
 }
 
-static __always_inline void fill_header(struct rec_header *header, __u16 size, __u16 kind)
+/*
+ * The time must be read before the record takes its place in the ring. The agent's records are let
+ * in up to each one's time, and a later time could let a block in ahead of its address's last free.
+ */
+static __always_inline void fill_header(struct rec_header *header, __u16 size, __u16 kind,
+					__u64 time_ns)
 {
 	header->size = size;
 	header->kind = kind;
 	header->tid =
 		pid_namespace ? own_id_in_namespace() : (__u32)bpf_get_current_task_btf()->pid;
-	header->time_ns = bpf_ktime_get_ns();
+	header->time_ns = time_ns;
 }
 
 /* Waking the loader would cost the trainer an interrupt. The loader looks on a timer instead. */
@@ -74,6 +79,7 @@ static __always_inline bool has_bulk_room(void)
 
 static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
 {
+	__u64 time_ns = bpf_ktime_get_ns();
 	bool has_room = (had_room && !only_steps) || has_bulk_room();
 	struct rec_bulk *record = has_room ? bpf_ringbuf_reserve(&ring, size, 0) : NULL;
 
@@ -81,11 +87,11 @@ static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
 		count_loss();
 		return NULL;
 	}
-	fill_header(&record->header, size, kind);
+	fill_header(&record->header, size, kind, time_ns);
 	record->lost = counters.lost;
-	if (record->header.time_ns - asked_room_ns > ROOM_LASTS_NS) {
+	if (time_ns - asked_room_ns > ROOM_LASTS_NS) {
 		had_room = has_bulk_room();
-		asked_room_ns = record->header.time_ns;
+		asked_room_ns = time_ns;
 	}
 	return record;
 }

@@ -65,7 +65,7 @@ static __always_inline void scratch_send(struct scratch *scratch, __u64 size, __
 	keep_in_register(size);
 	if (scratch->failed)
 		report_failed_read();
-	fill_header(&record->header, size, kind);
+	fill_header(&record->header, size, kind, bpf_ktime_get_ns());
 	record->lost = counters.lost;
 	if (size > sizeof(scratch->call) || !has_bulk_room() ||
 	    bpf_ringbuf_output(&ring, record, size, BPF_RB_NO_WAKEUP))

@@ -1,5 +1,8 @@
 """The agent wraps torch's CPU allocator for a window, in place of one of the two probes on it."""
 
+import re
+from pathlib import Path
+
 import pytest
 import shared_memory
 from processes import wait_until
@@ -72,3 +75,29 @@ def test_a_forked_child_gives_torch_its_table_back(wrapped):
 
     wait_until(lambda: gated.step() in ("torch", None))
     gated.finish()
+
+
+def test_no_allocation_overtakes_the_free_of_its_address(trainer, record):
+    gated = trainer("allocating_on_threads", "--gated")
+    trace = record(gated, "--profile-memory", active=1, released=True).trace()
+    live, count = set(), 0
+
+    assert whole(trace)
+    for event in trace.events("[memory]"):
+        address, is_new = event["args"]["Addr"], event["args"]["Bytes"] > 0
+        assert (address in live) != is_new
+        live ^= {address}
+        count += is_new
+    assert count > 4 * 3000
+
+
+def test_without_the_probe_on_frees_there_are_no_allocations_either(trainer, record, tmp_path):
+    maps = Path(f"/proc/{trainer('plain', '--gated').pid}/maps").read_text()
+    original, copy = Path(re.search(r"/\S+/libc10\.so", maps)[0]), tmp_path / "libc10.so"
+    same_hash = b"Reporter6DeleteEPv", b"Reporter6EDleteEPv"
+    copy.write_bytes(original.read_bytes().replace(*same_hash))
+    env = {"LD_PRELOAD": str(copy), "LD_LIBRARY_PATH": str(original.parent)}
+    trace = record(trainer("plain", "--gated", env=env), "--profile-memory").trace()
+
+    assert "memory: this torch's allocator is unknown" in trace.info["not_measured"]
+    assert not trace.events("[memory]")

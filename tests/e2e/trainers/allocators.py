@@ -58,3 +58,21 @@ def allocating_under_a_foreign_table():
     copy = ctypes.create_string_buffer(ctypes.string_at(pointer[0] - 16, 128))
     pointer[0] = ctypes.addressof(copy) + 16
     yield from allocating()
+
+
+def allocating_on_threads():
+    """TorchScript runs without the GIL, so these threads interrupt each other anywhere."""
+    source = "def run(a: Tensor):\n  for _ in range(3000):\n    a = a.clone() * 0\n  return a\n"
+    unit = torch.jit.CompilationUnit(source)
+
+    def work(size):
+        with torch.jit.optimized_execution(False):
+            unit.run(torch.ones(size))
+
+    for _ in plain():
+        threads = [threading.Thread(target=work, args=(size,)) for size in range(17, 21)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        yield table_owner()

@@ -114,8 +114,10 @@ static int start(struct agent_source *source, const struct content *content)
 	struct probe_settings *settings = programs_settings(source->probes->programs);
 	struct python_layout python = settings->python;
 	struct agent_link *link = &source->link;
+	/* Since the greeting, the probe on frees may have turned out to be missing. */
+	bool sees_blocks = source->probes->agent_sees_allocations && content->profile_memory;
 	uint32_t extras = (kernel_trusts_cpu_counter() ? AGENT_QUICK_CLOCK : 0) |
-			  (source->probes->agent_sees_allocations ? AGENT_ALLOCATIONS : 0);
+			  (sees_blocks ? AGENT_ALLOCATIONS : 0);
 	int error = agent_link_reserve(link, link->memory->chunks, sizeof(link->memory->chunks));
 
 	if (error)

@@ -24,6 +24,12 @@ def pipe(stream: Optional[IO[str]]) -> IO[str]:
     return stream
 
 
+def await_attaching(profbpf: subprocess.Popen[str]) -> None:
+    """With no steps to wait, that is announced once the next step would be recorded."""
+    if not any("attached to" in line for line in pipe(profbpf.stderr)):
+        sys.exit(f"failed: {profbpf.args!r}")
+
+
 def window(steps: int) -> list[str]:
     return ["--wait=0", "--warmup=0", f"--active={steps}"]
 
@@ -153,9 +159,16 @@ class Bench:
         self.send("free")
         launched = time.time_ns()
         with subprocess.Popen(
-            self.command(*options), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env={}
+            self.command(*options),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            env={},
         ) as profbpf:
+            await_attaching(profbpf)
+            attached = time.time_ns()
             observe(profbpf.pid)
+            profbpf.communicate()
         run = self.ask("")
         if profbpf.returncode:
             sys.exit(f"failed: {profbpf.args!r}")
@@ -171,7 +184,8 @@ class Bench:
             sys.exit("the agent could not be loaded")
         run.window = (first, last)
         finished = self.trace.stat().st_ctime_ns
-        run.facts = {"armed": first - launched, "export": finished - last, "lost": lost}
+        armed = first if b"moved from step" in head else attached
+        run.facts = {"armed": armed - launched, "export": finished - last, "lost": lost}
         return run
 
     def count_in_trace(self, text: bytes) -> int:
@@ -184,8 +198,7 @@ class Bench:
         with subprocess.Popen(
             self.command(*options), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         ) as profbpf:
-            if not any("attached to" in line for line in pipe(profbpf.stderr)):
-                sys.exit("profbpf failed")
+            await_attaching(profbpf)
             time.sleep(SETTLING_SECONDS)
             self.ask("")
             yield
@@ -193,8 +206,9 @@ class Bench:
             profbpf.communicate()
 
     @contextmanager
-    def under_empty_probes(self) -> Iterator[None]:
+    def under_empty_probes(self, *sites: int) -> Iterator[None]:
         command = [str(self.build / "tools/bench/empty_probes"), str(self.trainer.pid)]
+        command += map(str, sites)
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as probes:

@@ -1,6 +1,7 @@
 /*
- * empty_probes PID: the floor for an operator's cost. Puts a BPF program that does nothing on the
- * sites that profbpf probes, prints a line, and takes it off again when its input ends.
+ * empty_probes PID [OFFSET...]: the floor for what probes cost. Puts a BPF program that does
+ * nothing on those sites in libtorch, or else on the operators'. It prints a line, and takes the
+ * program off again when its input ends.
  */
 #include <sys/eventfd.h>
 
@@ -24,21 +25,29 @@ static int hold_probes(const struct probe_set_options *options)
 	return 0;
 }
 
+static int find_sites(const struct library *torch, char **offsets, struct sites *ret)
+{
+	struct child finder;
+
+	for (; *offsets; offsets++)
+		vec_push(&ret->list, (struct site){.offset = strtoull(*offsets, NULL, 10)});
+	return !ret->list.count &&
+	       (site_finder_start(&finder, torch, (struct site_query){.kind = QUERY_OPERATORS}) ||
+		site_finder_finish(&finder, true, ret));
+}
+
 int main(int argc, char **argv)
 {
 	struct process process;
 	struct library torch;
-	struct child finder;
 	cleanup(sites_free) struct sites sites = {0};
 	struct probe_set_options options = {
 		.name = "empty", .process = &process, .library = &torch, .wake = eventfd(0, 0)};
 
-	if (argc != 2 || process_open(&process, (pid_t)strtol(argv[1], NULL, 10)) ||
+	if (argc < 2 || process_open(&process, (pid_t)strtol(argv[1], NULL, 10)) ||
 	    process_open_library(&process, LIBTORCH, &torch))
-		return log_error(1, "usage: empty_probes PID, with a trainer's pid");
-	if (kernel_choose_uprobes(&options.method) ||
-	    site_finder_start(&finder, &torch, (struct site_query){.kind = QUERY_OPERATORS}) ||
-	    site_finder_finish(&finder, true, &sites))
+		return log_error(1, "usage: empty_probes PID [OFFSET...], with a trainer's pid");
+	if (kernel_choose_uprobes(&options.method) || find_sites(&torch, argv + 2, &sites))
 		return 1;
 	options.program = uprobe_load_empty_program(options.method == UPROBES_MULTI);
 	options.sites = sites.list.items;

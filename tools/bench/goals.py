@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from bench import Run, spread
 from scale import Scale
 
+EVICTED_BYTES = 50 << 20
+
 
 @dataclass
 class Goal:
@@ -14,11 +16,14 @@ class Goal:
     values: list[float]
     most: float  # that their median may be
     floor: list[float] = field(default_factory=list)  # the same measure, without profbpf
+    is_machines_doing: bool = False  # by other evidence than a floor
 
     def verdict(self) -> str:
         """Where the floor itself misses, what profbpf adds to it must still meet the goal."""
         if statistics.median(self.values) <= self.most:
             return "met"
+        if self.is_machines_doing:
+            return "physical"
         if not self.floor or max(self.floor) <= self.most:
             return "MISSED"
         own = statistics.median(value - floor for value, floor in zip(self.values, self.floor))
@@ -61,24 +66,34 @@ def goals_of_turns(rounds: list[dict[str, float]]) -> list[Goal]:
         floor = [costs[bare] / costs[theirs] for costs in rounds if bare]
         return Goal(f"added time: {ours} / {theirs}", values, most, floor)
 
-    noise = 100 * max(abs(costs["nothing"]) for costs in rounds)
+    def percent(way: str) -> list[float]:
+        return [100 * costs[way] for costs in rounds]
+
+    noise = max(map(abs, percent("nothing")))
     return [
         share("agent", "torch.profiler", 1 / 4, "bare callback"),
         share("agent, all", "torch.profiler, all", 1),
         share("probes", "empty probes", 1.15),
+        Goal(
+            "added time: waiting, %", percent("waiting"), noise, percent("empty probes for steps")
+        ),
         *(
-            Goal(f"added time: {way}, %", [100 * costs[way] for costs in rounds], noise)
-            for way in ("waiting", "after probes", "after the agent")
+            Goal(f"added time: {way}, %", percent(way), noise)
+            for way in ("after probes", "after the agent")
         ),
     ]
 
 
 def goals_of_scale(source: str, rounds: list[Scale]) -> list[Goal]:
+    """A machine that takes page cache away undoes a large trace's head start, not a small one's."""
     name = f"{source}, 10 M events"
+    was_evicted = all(one.reread_bytes > EVICTED_BYTES for one in rounds)
+    growths = [one.growth for one in rounds]
     return [
         Goal(f"{name}: lost", [sum(one.lost for one in rounds)], 0),
         Goal(f"{name}: resident MB", [one.resident_bytes / 2**20 for one in rounds], 128),
-        Goal(f"{name}: time each / 1 M's", [one.growth for one in rounds], 1.25),
+        Goal(f"{name}: time each / 1 M's", growths, 1.25, is_machines_doing=was_evicted),
+        Goal(f"{name}: the same in user time", [one.own_growth for one in rounds], 1.25),
     ]
 
 

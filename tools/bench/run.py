@@ -95,7 +95,9 @@ def measure_scales(args: argparse.Namespace, scratch: Path) -> list[Goal]:
     for source in sources:
         scales = [one[source] for one in rounds]
         seconds = spread([one.export_ns for one in scales], 1e9, 1)
-        print(f"{source:8}{scales[0].events:>12,.0f} events, to the file in {seconds} s")
+        reread = spread([one.reread_bytes for one in scales], 2**20)
+        print(f"{source:8}{scales[0].events:>12,.0f} events, to the file in {seconds} s", end="")
+        print(f"; {reread} MB had left the page cache")
         goals += goals_of_scale(source, scales)
     return goals
 

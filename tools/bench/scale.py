@@ -20,6 +20,8 @@ class Scale(NamedTuple):
     resident_bytes: float
     export_ns: float
     growth: float  # of the export's time for one event
+    own_growth: float  # the same without the kernel's part, which is mostly finding pages
+    reread_bytes: float  # that came from the disk, because their page cache had been taken away
 
 
 def resident_until_exit(pid: int) -> int:
@@ -38,18 +40,33 @@ def resident_until_exit(pid: int) -> int:
     return peak
 
 
+def childrens_user_ticks(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13])
+
+
+def bytes_from_disk(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/io").read_text().partition("read_bytes:")[2].split()[0])
+
+
 def measure_scale(bench: Bench, *options: str) -> Scale:
     peaks: list[int] = []
+    ticks: list[int] = []
+    reread: list[int] = []
+
+    def observe(pid: int) -> None:
+        peaks.append(resident_until_exit(pid))
+        ticks.append(childrens_user_ticks(pid))
+        reread.append(bytes_from_disk(pid))
 
     def capture(steps: int) -> tuple[int, dict[str, float]]:
         bench.trace.unlink(missing_ok=True)
         time.sleep(RECLAIM_SECONDS)
-        run = bench.profbpf(
-            *window(steps), *options, observe=lambda pid: peaks.append(resident_until_exit(pid))
-        )
+        run = bench.profbpf(*window(steps), *options, observe=observe)
         return bench.count_in_trace(SPAN), run.facts
 
     each_step = capture(10)[0] / 10
     (few, small), (many, large) = (capture(math.ceil(n / each_step)) for n in (1e6, 1.001e7))
     growth = (large["export"] / many) / (small["export"] / few)
-    return Scale(many, small["lost"] + large["lost"], max(peaks), large["export"], growth)
+    own_growth = (ticks[-1] / many) / (ticks[-2] / few)
+    lost = small["lost"] + large["lost"]
+    return Scale(many, lost, max(peaks), large["export"], growth, own_growth, reread[-1])

@@ -3,6 +3,9 @@
 Each turn of a trainer is held against the turn before it of a twin that nothing touches.
 """
 
+import mmap
+import platform
+import re
 import statistics
 from pathlib import Path
 
@@ -11,6 +14,7 @@ from bench import AGENT, Bench, window
 TURNS = 30
 STEPS = 10
 ENDLESS = 10**6
+INSTRUCTION_ALIGNMENT = 4 if platform.machine() == "aarch64" else 1
 
 
 class Turns:
@@ -36,6 +40,22 @@ class Turns:
         return self.costs((bench, "steps {}"), turns=5 * TURNS, steps=3)[0]
 
 
+def probed_sites(pid: int) -> list[int]:
+    """The offsets at which libtorch's code differs from its file."""
+    pattern = r"^(\w+)-(\w+) r-xp (\w+) .* (/.*/libtorch_cpu.so)$"
+    ((*numbers, path),) = re.findall(pattern, Path(f"/proc/{pid}/maps").read_text(), re.M)
+    start, end, offset = (int(number, 16) for number in numbers)
+    sites: list[int] = []
+    with open(f"/proc/{pid}/mem", "rb") as memory, open(path, "rb") as file:
+        memory.seek(start)
+        file.seek(offset)
+        for at in range(offset, offset + end - start, mmap.PAGESIZE):
+            live, stored = memory.read(mmap.PAGESIZE), file.read(mmap.PAGESIZE)
+            if live != stored:
+                sites += (at + i for i, byte in enumerate(stored) if live[i] != byte)
+    return sorted({site & -INSTRUCTION_ALIGNMENT for site in sites})
+
+
 def measure_in_turns(build: Path, scratch: Path) -> dict[str, float]:
     twin, ours, other = (Bench(build, "op-bound", scratch) for _ in range(3))
     with twin, ours, other:
@@ -43,6 +63,9 @@ def measure_in_turns(build: Path, scratch: Path) -> dict[str, float]:
         costs = {"nothing": turns.idle_cost(ours)}
         with ours.under_profbpf(f"--wait={ENDLESS}"):
             costs["waiting"] = turns.idle_cost(ours)
+            sites = probed_sites(ours.trainer.pid)
+        with ours.under_empty_probes(*sites):
+            costs["empty probes for steps"] = turns.idle_cost(ours)
         with ours.under_profbpf(*window(ENDLESS)), other.under_empty_probes():
             ways = (ours, "steps {}"), (other, "steps {}")
             costs["probes"], costs["empty probes"] = turns.costs(*ways)

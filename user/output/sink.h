@@ -1,7 +1,8 @@
 /*
- * A stream onto a file, compressed or not. It goes through the page cache. O_DIRECT is up to a
- * quarter quicker, but a virtual disk then works while formatting does, and a host that rations
- * CPU time pauses the whole machine for that: 25 ms in every 100, trainers included.
+ * A stream onto a file, compressed or not. It goes through the page cache. O_DIRECT, or writing
+ * back early so as to use pages again, is up to a quarter quicker. But a virtual disk then works
+ * while formatting does, and a host that rations CPU time pauses the whole machine for that: 25 ms
+ * in every 100, trainers included.
  */
 #pragma once
 

@@ -14,6 +14,13 @@ char *digits_put_long(char *to, uint64_t number)
 	uint64_t groups[6];
 	size_t count = 0;
 
+	/* Every id in a large trace. */
+	if (number >= 1000000 && number < 1000000000) {
+		uint32_t small = (uint32_t)number;
+
+		to = digits_put_leading(to, small / 1000000);
+		return digits_put_group(digits_put_group(to, small / 1000 % 1000), small % 1000);
+	}
 	for (; number >= 1000; number /= 1000)
 		groups[count++] = number % 1000;
 	to = digits_put_leading(to, number);

@@ -48,25 +48,36 @@ def bytes_from_disk(pid: int) -> int:
     return int(Path(f"/proc/{pid}/io").read_text().partition("read_bytes:")[2].split()[0])
 
 
-def measure_scale(bench: Bench, *options: str) -> Scale:
-    peaks: list[int] = []
-    ticks: list[int] = []
-    reread: list[int] = []
+def capture(bench: Bench, steps: int, *options: str) -> dict[str, float]:
+    seen: dict[str, float] = {}
 
     def observe(pid: int) -> None:
-        peaks.append(resident_until_exit(pid))
-        ticks.append(childrens_user_ticks(pid))
-        reread.append(bytes_from_disk(pid))
+        seen["resident"] = resident_until_exit(pid)
+        seen["ticks"], seen["reread"] = childrens_user_ticks(pid), bytes_from_disk(pid)
 
-    def capture(steps: int) -> tuple[int, dict[str, float]]:
-        bench.trace.unlink(missing_ok=True)
-        time.sleep(RECLAIM_SECONDS)
-        run = bench.profbpf(*window(steps), *options, observe=observe)
-        return bench.count_in_trace(SPAN), run.facts
+    bench.trace.unlink(missing_ok=True)
+    time.sleep(RECLAIM_SECONDS)
+    run = bench.profbpf(*window(steps), *options, observe=observe)
+    return run.facts | seen | {"events": bench.count_in_trace(SPAN)}
 
-    each_step = capture(10)[0] / 10
-    (few, small), (many, large) = (capture(math.ceil(n / each_step)) for n in (1e6, 1.001e7))
-    growth = (large["export"] / many) / (small["export"] / few)
-    own_growth = (ticks[-1] / many) / (ticks[-2] / few)
-    lost = small["lost"] + large["lost"]
-    return Scale(many, lost, max(peaks), large["export"], growth, own_growth, reread[-1])
+
+def measure_scale(bench: Bench, *options: str) -> Scale:
+    """The machine's speed drifts, so there is a small window on each side of the large one."""
+    each_step = capture(bench, 10, *options)["events"] / 10
+    before, large, after = windows = [
+        capture(bench, math.ceil(events / each_step), *options) for events in (1e6, 1.001e7, 1e6)
+    ]
+
+    def growth(key: str) -> float:
+        usual = (before[key] + after[key]) / (before["events"] + after["events"])
+        return large[key] / large["events"] / usual
+
+    return Scale(
+        events=large["events"],
+        lost=sum(one["lost"] for one in windows),
+        resident_bytes=max(one["resident"] for one in windows),
+        export_ns=large["export"],
+        growth=growth("export"),
+        own_growth=growth("ticks"),
+        reread_bytes=large["reread"],
+    )

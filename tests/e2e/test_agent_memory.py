@@ -82,7 +82,7 @@ def test_no_allocation_overtakes_the_free_of_its_address(trainer, record):
     trace = record(gated, "--profile-memory", active=1, released=True).trace()
     live, count = set(), 0
 
-    assert whole(trace)
+    assert (trace.step_numbers, trace.info["lost_events"]) == ([1], 0)
     for event in trace.events("[memory]"):
         address, is_new = event["args"]["Addr"], event["args"]["Bytes"] > 0
         assert (address in live) != is_new

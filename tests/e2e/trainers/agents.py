@@ -92,13 +92,18 @@ def endless_names():
         yield job.train(batch)
 
 
-def handing_over():
-    """After three batches a forked child trains on, and yields its pid and what it has mapped."""
-    loop = plain()
+def until_a_fork(loop):
+    """Yields three batches, and returns only in a child, whose status the parent exits with."""
     for _ in range(3):
         yield next(loop)
     if child := os.fork():
         os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def handing_over():
+    """A forked child trains on, and yields its pid and what it has mapped."""
+    loop = plain()
+    yield from until_a_fork(loop)
     for _ in loop:
         yield os.getpid(), "profbpf-shared" in Path("/proc/self/maps").read_text()
 

@@ -1,11 +1,11 @@
 """Loops that yield whose virtual table torch's CPU allocator has, or None if no agent wraps it."""
 
 import ctypes
-import os
 import platform
 import threading
 
 import torch
+from agents import until_a_fork
 from loops import plain
 
 
@@ -45,10 +45,7 @@ def allocating():
 
 def allocating_in_a_child():
     loop = allocating()
-    for _ in range(3):
-        yield next(loop)
-    if child := os.fork():
-        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    yield from until_a_fork(loop)
     yield from loop
 
 

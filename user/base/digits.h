@@ -32,9 +32,9 @@ static inline char *digits_put(char *to, uint64_t number)
 {
 	if (number < 1000)
 		return digits_put_leading(to, number);
-	if (number < 1000000)
-		return digits_put_group(digits_put_leading(to, number / 1000), number % 1000);
-	return digits_put_long(to, number);
+	if (number >= 1000000)
+		return digits_put_long(to, number);
+	return digits_put_group(digits_put_leading(to, number / 1000), number % 1000);
 }
 
 /* A point and three digits, or nothing for 0. */

@@ -96,7 +96,7 @@ static void write_thread(struct chrome *chrome, uint32_t tid)
 
 	const struct worker_thread *worker = recording_worker(recording, tid);
 	cleanup_free char *title =
-		worker ? xasprintf("thread %" PRIu32 " (DataLoader worker %d)", tid, worker->pid)
+		worker ? xasprintf("thread %" PRIu32 " " WORKER_TITLE "%d)", tid, worker->pid)
 		       : xasprintf("thread %" PRIu32 " (%s)", tid, name);
 
 	chrome_name_track(&chrome->events, chrome_thread(&chrome->events, tid), title);

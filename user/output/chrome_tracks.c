@@ -11,8 +11,14 @@ static struct track track_of(struct chrome_events *events, const struct stretch 
 	struct track track = chrome_thread(events, stretch->tid + (row + 1) * TRACK_STRIDE);
 
 	if (!(*map_at(named, (uint64_t)track.tid))++) {
-		cleanup_free char *title =
-			xasprintf("thread %" PRIu32 ": %s", stretch->tid, TITLES[row]);
+		/* A worker with no operators has no thread in the trace that could say what it is.
+		 */
+		const struct worker_thread *worker =
+			recording_worker(events->timeline->recording, stretch->tid);
+		cleanup_free char *role =
+			worker ? xasprintf(" " WORKER_TITLE "%d)", worker->pid) : NULL;
+		cleanup_free char *title = xasprintf("thread %" PRIu32 ": %s%s", stretch->tid,
+						     TITLES[row], role ? role : "");
 
 		chrome_name_track(events, track, title);
 	}

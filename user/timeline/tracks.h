@@ -13,6 +13,9 @@
 /* In a trace, each track is a thread of its own: no real one has an id this high. */
 #define TRACK_STRIDE (1U << 22)
 #define TRACK_CATEGORY "thread_state"
+
+/* In the name of a thread or its track, before the pid. */
+#define WORKER_TITLE "(DataLoader worker "
 #define RESIDENT_NAME "Resident memory"
 
 enum stretch_kind {

@@ -6,7 +6,6 @@
 #define MAX_THREADS 65536
 #define MAX_WORKER_THREADS 4096
 #define FIRST_ODD_THREAD (1U << 30)
-#define WORKER_TITLE "(DataLoader worker "
 
 /* Today's categories, and those of Kineto before 2022. */
 static const struct category {
@@ -304,12 +303,13 @@ static void add_thread_name(struct loading *loading, const struct trace_event *e
 {
 	cleanup_free char *title = json_text(json_get(event->args, "name"));
 	const char *worker = strstr(title, WORKER_TITLE);
+	uint32_t tid = (uint32_t)json_integer(event->tid, 0) % TRACK_STRIDE;
 
-	if (worker && loading->recording->workers.count < MAX_WORKER_THREADS)
+	if (worker && loading->recording->workers.count < MAX_WORKER_THREADS &&
+	    !recording_worker(loading->recording, tid))
 		vec_push(&loading->recording->workers,
 			 (struct worker_thread){
-				 thread_of(loading, event),
-				 (pid_t)strtol(worker + strlen(WORKER_TITLE), NULL, 10), 0,
+				 tid, (pid_t)strtol(worker + strlen(WORKER_TITLE), NULL, 10), 0,
 				 UINT64_MAX});
 }
 

@@ -80,7 +80,25 @@ def test_a_healthy_trainer_gets_none(diagnose, options):
 
 @pytest.mark.parametrize(("workers", "said"), [(0, "num_workers"), (1, "1 worker at")])
 def test_data_wait(diagnose, workers, said):
-    assert said in check(diagnose("slow_data", f"workers={workers}"), "data_wait")
+    text = check(diagnose("slow_data", f"workers={workers}"), "data_wait")
+    assert said in text
+    assert "workers end" not in text
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ([], "workers end and the next's start: try persistent_workers"),
+        (["--without-workers"], "not measured: try more of them, or persistent_workers"),
+    ],
+)
+def test_workers_that_restart_with_every_epoch(diagnose, options, said):
+    session, _, found = diagnose("restarting_workers", options=options)
+
+    assert found["findings"][0]["kind"] == "data_wait", session.out.text
+    detail = found["findings"][0]["text"].split("): ", 1)[1]
+    assert said in detail
+    assert detail in session.out.text, "the file must say what the capture said"
 
 
 @pytest.mark.pythons

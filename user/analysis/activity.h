@@ -46,6 +46,7 @@ struct activity {
 	uint64_t devices;		    /* a bit for each GPU that ran a kernel */
 	struct growth growth;
 	uint64_t operators, data_operators;
+	bool has_workers; /* by the label of a fetch, whether or not they were recorded */
 
 	struct lines lines;
 	struct map python_lines;

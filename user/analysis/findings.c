@@ -1,5 +1,6 @@
 #include "analysis/findings.h"
 
+#include "analysis/loaders.h"
 #include "base/clock.h"
 
 #define LEAST_COST_NS (500 * NS_PER_US)
@@ -112,69 +113,46 @@ static uint64_t cost_of(const struct report *report, const struct activity *acti
 	       report->divisor;
 }
 
-/* Where a stretch shows a thread at work, and for how long; waits for more work do not count. */
-static void weigh_work(struct map *lines, const struct stretch *stretch)
-{
-	if (stretch->kind == STRETCH_SAMPLE)
-		line_weights_add(lines, stretch->line, SPOT_PERIOD_NS);
-	else if (stretch->kind == STRETCH_BLOCKED &&
-		 (stretch->wait == WAIT_DISK || stretch->wait == WAIT_PIPE ||
-		  stretch->wait == WAIT_SLEEP))
-		line_weights_add(lines, stretch->line, stretch->end_ns - stretch->begin_ns);
-}
-
 static char *place_of(const struct finding *finding)
 {
 	return xasprintf("%s%s", finding->line ? " at " : "", finding->line ? finding->line : "");
 }
 
+static const char *data_advice(const struct loaders *loaders, const struct activity *activity)
+{
+	if (loaders->restarts_dominate)
+		return "most of the wait is where an epoch's workers end and the next's start: try "
+		       "persistent_workers=True";
+	if (loaders->workers)
+		return loaders->cpu_percent >= BUSY_WORKER_PERCENT
+			       ? "try more workers, or less work for each sample"
+			       : "they wait too: try more of them, faster storage, or "
+				 "persistent_workers";
+	if (activity->has_workers)
+		return "its workers were not measured: try more of them, or persistent_workers if "
+		       "epochs are short";
+	return activity->fetchers.count ? "try DataLoader workers behind the prefetching thread"
+					: "try more DataLoader workers (num_workers)";
+}
+
 static void describe_data(struct finding *finding, const struct activity *activity)
 {
-	const struct timeline *timeline = activity->timeline;
-	cleanup(map_free) struct map lines = {0}, workers = {0};
-	uint64_t running_ns = 0, known_ns = 0,
-		 window_ns = timeline->recording->end.time_ns - timeline->recording->begin.time_ns;
+	struct loaders loaders = loaders_measure(activity);
+	const char *advice = data_advice(&loaders, activity);
 
-	vec_for_each (stretch, &timeline->tracks.stretches) {
-		const struct worker_thread *worker =
-			recording_worker(timeline->recording, stretch->tid);
-		bool is_worker = worker && (uint32_t)worker->pid == stretch->tid;
-
-		if (!is_worker && !map_find(&activity->fetchers, stretch->tid + UINT64_C(1)))
-			continue;
-		weigh_work(&lines, stretch);
-		if (is_worker && stretch->kind <= STRETCH_BLOCKED) {
-			*map_at(&workers, stretch->tid) = true;
-			known_ns += stretch->end_ns - stretch->begin_ns;
-			running_ns += stretch->kind == STRETCH_RUNNING
-					      ? stretch->end_ns - stretch->begin_ns
-					      : 0;
-		}
-	}
-	if (lines.count) {
+	if (loaders.line) {
 		free(finding->line);
-		finding->line = report_copy_line(timeline, line_weights_top(&lines));
+		finding->line = report_copy_line(activity->timeline, loaders.line);
 	}
 
 	cleanup_free char *place = place_of(finding);
-	unsigned percent = (unsigned)(100 * running_ns / max_u64(known_ns, 1));
-	/* Each epoch may have new ones. */
-	unsigned count = (unsigned)min_u64(workers.count, known_ns / max_u64(window_ns, 1) + 1);
 
-	if (count)
-		finding->detail =
-			xasprintf("%u worker%s at %u%% CPU%s; %s", count, count == 1 ? "" : "s",
-				  percent, place,
-				  percent >= BUSY_WORKER_PERCENT
-					  ? "try more workers, or less work for each sample"
-					  : "they wait too: try more of them, faster storage, or "
-					    "persistent_workers");
+	if (loaders.workers)
+		finding->detail = xasprintf("%u worker%s at %u%% CPU%s; %s", loaders.workers,
+					    loaders.workers == 1 ? "" : "s", loaders.cpu_percent,
+					    place, advice);
 	else
-		finding->detail =
-			xasprintf("loading%s; try %s", place,
-				  activity->fetchers.count
-					  ? "DataLoader workers behind the prefetching thread"
-					  : "more DataLoader workers (num_workers)");
+		finding->detail = xasprintf("loading%s; %s", place, advice);
 }
 
 static void describe_gil(struct finding *finding, const struct timeline *timeline, uint32_t holder)
@@ -183,7 +161,7 @@ static void describe_gil(struct finding *finding, const struct timeline *timelin
 
 	vec_for_each (stretch, &timeline->tracks.stretches) {
 		if (stretch->tid == holder && stretch->kind == STRETCH_SAMPLE)
-			weigh_work(&lines, stretch);
+			line_weights_add(&lines, stretch->line, 1);
 	}
 	free(finding->line);
 	finding->line = report_copy_line(timeline, line_weights_top(&lines));

@@ -76,6 +76,18 @@ def slow_data():
         yield job.train(batch)
 
 
+def restarting_workers():
+    def start_slowly(_):
+        time.sleep(0.15)
+
+    job = Job()
+    go_first()
+    loader = DataLoader([[torch.ones(4)]] * 8, 2, num_workers=1, worker_init_fn=start_slowly)
+    while True:
+        for batch in loader:
+            yield job.train(batch)
+
+
 def collecting():
     objects, every = [[] for _ in range(100_000)], int(gpus.settings.get("every", 1))
     for index, _ in enumerate(steps()):

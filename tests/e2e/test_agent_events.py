@@ -62,6 +62,8 @@ def test_a_compiled_model_is_seen_and_not_compiled_again(trainer, record, tmp_pa
     theirs = [s for s in oracle.spans if step.begin <= s.begin <= step.end and s is not step]
     assert names(trace.steps[0].walk()) == names(theirs)
     (forward,) = trace.steps[0].named("CompiledFunction")
+    regions = [s for s in trace.steps[0].walk() if s.name.startswith("Torch-Compiled Region")]
+    assert len(regions) == sum(s.name.startswith("Torch-Compiled Region") for s in theirs)
     (backward,) = trace.steps[0].named("CompiledFunctionBackward")
     assert forward.args["Sequence number"] == backward.parent.args["Sequence number"]
 

@@ -78,6 +78,20 @@ def test_launch_bound(report, tmp_path):
     assert found["gpu"]["top_kernels"][0]["name"] == "gemm"
 
 
+@pytest.mark.long
+def test_inductors_files_are_not_the_users_lines(trainer, record, report, tmp_path):
+    gated = trainer("compiled", "--gated")
+    gated.step()
+    stacks = [span.args.get("Call stack", "") for span in record(gated, "--all").trace().spans]
+    stack = next(stack for stack in stacks if "/inductor-" in stack)
+    events = steps(launches)
+    for event in events:
+        if event["name"] == "aten::mm":
+            event["args"]["Call stack"] = stack
+
+    assert report(write(tmp_path / "t.json", events))["findings"][0]["line"].startswith("loops.py:")
+
+
 def test_the_probes_cost_is_not_blamed_on_the_trainer(report, tmp_path):
     """The same operators and kernels, in steps that took a tenth as long unrecorded."""
 

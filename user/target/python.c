@@ -16,6 +16,7 @@
 #define MAX_LINE_TABLE (16U << 20)
 #define CHECK_ATTEMPTS 200
 #define MAX_SEARCHED_FRAMES 4096
+#define INDUCTOR_HASH_LENGTH 52
 #define OLD_CODE_BYTECODE 48 /* co_code, up to 3.10 */
 
 enum field {
@@ -369,9 +370,20 @@ bool python_next_thread(const struct python *python, uint64_t *state, struct run
 	return *state;
 }
 
+/* Wherever its cache is, Inductor names a file by a hash: xy/cxy, 49 more characters, and .py. */
+static bool is_inductors(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash && slash - path >= 2 && slash[1] == 'c' &&
+	       strspn(slash + 1, "abcdefghijklmnopqrstuvwxyz234567") == INDUCTOR_HASH_LENGTH &&
+	       starts_with(slash + 1 + INDUCTOR_HASH_LENGTH, ".py") &&
+	       memcmp(slash - 2, slash + 2, 2) == 0;
+}
+
 /* torch.profiler cuts a package's path down to its name. */
 bool python_is_library(const char *path)
 {
 	return strstr(path, "-packages/") || strstr(path, "/lib/python3") || strchr("<(", *path) ||
-	       starts_with(path, "torch/") || strstr(path, "/torchinductor_");
+	       starts_with(path, "torch/") || strstr(path, "/torchinductor_") || is_inductors(path);
 }

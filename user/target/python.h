@@ -68,5 +68,5 @@ uint64_t python_first_instruction(const struct python *python, uint64_t code);
 /* The address of the flag that is set while garbage is collected, or 0. */
 uint64_t python_collecting_flag(const struct python *python);
 
-/* Whether it is a file of Python's or of an installed package. */
+/* Whether it is a file of Python's, of an installed package, or that Inductor wrote. */
 bool python_is_library(const char *path);

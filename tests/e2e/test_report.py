@@ -206,6 +206,69 @@ def test_diff_ranks_what_changed(run, tmp_path):
     assert "+2.000       0.900       2.900    +222%  aten::addmm" in run("diff", *files).out.text
 
 
+def test_diff_says_what_its_traces_could_not_see(run, tmp_path):
+    write(tmp_path / "a.json", EVENTS, profbpf={"not_measured": ["both", "\x1b[2Jfirst"]})
+    write(tmp_path / "b.json", EVENTS, profbpf={"not_measured": ["second", "both"]})
+    session = run("diff", "a.json", "b.json")
+    limits = [line for line in session.out.text.splitlines() if line.startswith("Not measured")]
+
+    assert limits[::2] == ["Not measured: both", "Not measured after: second"]
+    assert limits[1].startswith("Not measured before: ")
+    assert "\x1b" not in limits[1]
+    assert "recorded differently" not in session.err.text
+    found = json.loads(run("diff", "a.json", "b.json", "--format=json").out.text)
+    assert found["not_measured"] == {
+        "before": ["both", "\x1b[2Jfirst"],
+        "after": ["second", "both"],
+    }
+
+
+@pytest.mark.agent
+def test_diff_warns_of_traces_that_were_recorded_differently(trainer, record, run, torchs, source):
+    gated, ours = trainer("cnn", "--gated"), {"probe": "probes", "agent": "the agent"}[source]
+    plain = record(gated).trace().path
+    shaped = record(gated, "--record-shapes", "-o", "shaped").trace().path
+    stacked = record(gated, "--with-stack", "-o", "stacked").trace().path
+
+    assert f"(before: {ours}; after: {ours}, with shapes)" in run("diff", plain, shaped).err.text
+    assert (
+        f"torch.profiler, with shapes, with memory; after: {ours}, with Python's calls)"
+        in run("diff", torchs.path, stacked).err.text
+    )
+    assert "recorded differently" not in run("diff", shaped, shaped).err.text
+
+
+def test_options_that_need_what_a_trace_lacks_say_so(trainer, record, run):
+    gated = trainer("cnn", "--gated")
+    plain, full = record(gated).trace().path, record(gated, "--all", "-o", "all").trace().path
+
+    for option, remedy in [
+        ("--with-flops", "--record-shapes"),
+        ("--group-by-input-shape", "--record-shapes"),
+        ("--sort-by=cpu_memory_usage", "--profile-memory"),
+        ("--group-by-stack-n=2", "--with-stack"),
+    ]:
+        session = run("report", plain, option)
+        assert session.err.text.count("record with") == 1
+        assert f"record with {remedy}" in session.err.text
+        assert "FLOPs counted" not in session.out.text
+        assert "record with" not in run("report", full, option).err.text
+    assert "FLOPs counted" in run("report", full, "--with-flops").out.text
+
+
+def test_the_size_of_a_collective_is_not_taken_for_shapes(run, tmp_path):
+    write(tmp_path / "t.json", [*EVENTS, span("gloo:all_reduce", 1600, 9, **{"Input Dims": [[4]]})])
+    assert "has no shapes" in run("report", "t.json", "--with-flops").err.text
+
+
+def test_text_in_a_file_of_another_format_is_pointed_out(run, tmp_path):
+    write(tmp_path / "t.json", EVENTS)
+    assert "did you mean --format html?" in run("report", "t.json", "-o", "r.html").err.text
+    assert "--format json?" in run("diff", "t.json", "t.json", "-o", "d.json").err.text
+    for options in ["-o", "r.txt"], ["-o", "r.html", "--format=text"]:
+        assert "did you mean" not in run("report", "t.json", *options).err.text
+
+
 def test_diff_leaves_out_other_phases_and_earlier_kernels(run, tmp_path):
     events = [e for n in range(3) for e in [step(n, 1000 * n, 1000), *launch(1000 * n, 5000, 500)]]
     validation = span("validation step #0", 3000, 1000, "user_annotation", Phase="validation")

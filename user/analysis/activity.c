@@ -196,6 +196,8 @@ void activity_add(struct activity *activity, const struct span *span)
 		add_loop_span(activity, span, name, &context);
 	else if (starts_with(name, BATCH_LABEL))
 		*map_at(&activity->fetchers, span->tid + UINT64_C(1)) = true;
+	activity->has_shapes |=
+		span->kind == SPAN_OPERATOR && span->call.inputs && starts_with(name, "aten::");
 	activity->has_workers |= starts_with(name, BATCH_LABEL "_MultiProcessing");
 	if (span->kind == SPAN_OPERATOR && !(span->flags & SPAN_UNMEASURED) &&
 	    !recording_worker(recording, span->tid))

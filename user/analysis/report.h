@@ -53,6 +53,11 @@ struct report_collective {
 	uint64_t step;	 /* that launched it: its number plus 1, or 0 */
 };
 
+/* What a saved trace turned out to hold beside times. Each slows the steps that it records. */
+struct report_details {
+	bool shapes, memory, stacks, python_calls;
+};
+
 /* A zeroed one is empty. */
 struct report {
 	pid_t pid;
@@ -73,7 +78,8 @@ struct report {
 	uint64_t gpu_compute_ns;		    /* per step */
 	uint64_t behind_profbpf_ns, unexplained_ns; /* per step; see struct tally */
 	char *unexplained_line;
-	bool is_foreign;
+	bool is_foreign, from_agent;
+	struct report_details details;
 
 	VEC(struct finding) findings; /* costliest first */
 	VEC(struct outlier) outliers; /* slowest first */

@@ -24,6 +24,30 @@ static int write_difference(FILE *out, void *context)
 	return 0;
 }
 
+static char *recorded_by(const struct report *report)
+{
+	const struct report_details *details = &report->details;
+
+	return xasprintf("%s%s%s%s",
+			 report->is_foreign   ? "torch.profiler"
+			 : report->from_agent ? "the agent"
+					      : "probes",
+			 details->shapes ? ", with shapes" : "",
+			 details->memory ? ", with memory" : "",
+			 details->stacks || details->python_calls ? ", with Python's calls" : "");
+}
+
+static void warn_if_unlike(const struct report *before, const struct report *after)
+{
+	cleanup_free char *first = recorded_by(before), *second = recorded_by(after);
+
+	if (strcmp(first, second) != 0)
+		log_warning(
+			"the traces were recorded differently (before: %s; after: %s), so a change "
+			"may lie in what recording saw or cost",
+			first, second);
+}
+
 static int compare(const struct render_file *file, void *context)
 {
 	struct comparing comparing = {.options = context};
@@ -40,6 +64,7 @@ static int compare(const struct render_file *file, void *context)
 			 after.paths.items[0]);
 	if (!before.reports.items->summary.whole_steps || !after.reports.items->summary.whole_steps)
 		log_warning("a trace with no steps counts as one step, whatever its length");
+	warn_if_unlike(before.reports.items, after.reports.items);
 	difference_init(&comparing.difference, before.reports.items, after.reports.items);
 
 	int error = render_into(file, false, write_difference, &comparing);

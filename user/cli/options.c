@@ -146,6 +146,16 @@ static int check_record(const struct options *options, const bool *given)
 	return 0;
 }
 
+static void warn_of_extension(const char *path, enum command command)
+{
+	const char *dot = path ? strrchr(path, '.') : NULL;
+
+	if (dot && (strcmp(dot, ".json") == 0 ||
+		    (command == COMMAND_REPORT &&
+		     (strcmp(dot, ".csv") == 0 || strcmp(dot, ".html") == 0))))
+		log_warning("%s gets plain text; did you mean --format %s?", path, dot + 1);
+}
+
 static int check_other(const struct options *options, enum command command, const bool *given)
 {
 	static const char *const USAGES[COMMAND_COUNT] = {
@@ -173,6 +183,8 @@ static int check_other(const struct options *options, enum command command, cons
 			count == 1 && options->output_file && given[OPT_TO] && formats == 1,
 	};
 
+	if ((command == COMMAND_REPORT || command == COMMAND_DIFF) && !given[OPT_FORMAT])
+		warn_of_extension(options->output_file, command);
 	return is_sound[command] ? 0
 				 : log_error(-EINVAL, "usage: profbpf %s %s",
 					     COMMAND_NAMES[command], USAGES[command]);

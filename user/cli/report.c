@@ -1,5 +1,6 @@
 /* `profbpf report`: says from saved traces why the steps were slow. */
 #include "analysis/ranks.h"
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/result.h"
 #include "output/report_data.h"
@@ -38,6 +39,21 @@ static int write_report(FILE *out, void *context)
 	return 0;
 }
 
+static void warn_of_missing(const struct content *asked, const struct report_details *held,
+			    const char *path)
+{
+	if (asked->record_shapes && !held->shapes)
+		log_warning("%s has no shapes to count FLOPs from or group by; record with "
+			    "--record-shapes",
+			    path);
+	if (asked->profile_memory && !held->memory)
+		log_warning("%s has no memory to sort by; record with --profile-memory", path);
+	if (asked->with_stack && !held->stacks)
+		log_warning("%s has no stacks on its operators to group by; record with "
+			    "--with-stack",
+			    path);
+}
+
 static int report(const struct render_file *file, void *context)
 {
 	struct reporting *reporting = context;
@@ -53,6 +69,8 @@ static int report(const struct render_file *file, void *context)
 		if (error)
 			return error;
 	}
+	warn_of_missing(&options->capture.content, &reporting->traces.reports.items->details,
+			reporting->traces.paths.items[0]);
 	ranks_find_straggler(reporting->traces.reports.items, reporting->traces.reports.count);
 	return render_into(file, false, write_report, reporting);
 }

@@ -18,6 +18,33 @@ static void write_change(FILE *out, const struct change *change)
 	fprintf(out, "  %.*s\n", (int)text_prefix_bytes(name, 100), name);
 }
 
+static bool has_line(const messages *list, const char *line)
+{
+	vec_for_each (other, list) {
+		if (strcmp(*other, line) == 0)
+			return true;
+	}
+	return false;
+}
+
+static void write_limit(FILE *out, const char *when, const char *line)
+{
+	cleanup_free char *printable = text_printable(line, strlen(line));
+
+	fprintf(out, "Not measured%s: %s\n", when, printable);
+}
+
+/* Work that moved out of a trace's sight looks like a saving. */
+static void write_limits(FILE *out, const messages *before, const messages *after)
+{
+	vec_for_each (line, before)
+		write_limit(out, has_line(after, *line) ? "" : " before", *line);
+	vec_for_each (line, after) {
+		if (!has_line(before, *line))
+			write_limit(out, " after", *line);
+	}
+}
+
 void changes_write_text(FILE *out, const struct difference *difference, long row_limit)
 {
 	const struct report *before = difference->before, *after = difference->after;
@@ -38,6 +65,7 @@ void changes_write_text(FILE *out, const struct difference *difference, long row
 			write_change(out, change);
 		}
 	}
+	write_limits(out, &before->summary.not_measured, &after->summary.not_measured);
 }
 
 void changes_write_json(FILE *out, const struct difference *difference)
@@ -60,5 +88,8 @@ void changes_write_json(FILE *out, const struct difference *difference)
 		}
 		fputc(']', out);
 	}
-	fputs("}\n", out);
+	text_write_json_list(out, ",\n\"not_measured\": {\"before\": ",
+			     &difference->before->summary.not_measured);
+	text_write_json_list(out, ", \"after\": ", &difference->after->summary.not_measured);
+	fputs("}}\n", out);
 }

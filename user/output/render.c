@@ -106,7 +106,8 @@ static char *tables_of(const struct rendering *rendering)
 	FILE *text = text_buffer_open(&buffer);
 
 	table_write(text, &rendering->operators, table);
-	if (recording->content.with_flops)
+	if (recording->content.with_flops &&
+	    (!recording->is_from_file || rendering->result->report.details.shapes))
 		addenda_write_flops(text, &rendering->operators);
 	if (recording->content.profile_memory && !recording->is_from_file)
 		addenda_write_peak(text, rendering->timeline);

@@ -46,9 +46,9 @@ void site_limits_of_operators(const struct sites found[QUERY_COUNT], bool with_i
 {
 	const struct names *unprobed = &found[QUERY_OPERATORS].unprobed;
 
-	vec_push(limits,
-		 xstrdup("custom operators and calls through torch.ops or TorchScript: only "
-			 "the aten:: operators that they call are seen"));
+	vec_push(limits, xstrdup("custom operators and calls through torch.ops or TorchScript, as "
+				 "in compiled models: only the aten:: operators that they call are "
+				 "seen (--inject always sees them all)"));
 	if (!sites_have(&found[QUERY_CATCH], SITE_CATCH))
 		vec_push(limits,
 			 xstrdup("the end of operators that throw: no libstdc++ is loaded"));

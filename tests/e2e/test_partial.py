@@ -57,6 +57,7 @@ def test_a_hang(trainer, profbpf):
     session = profbpf("--pid", gated.pid, *schedule).attached()
     gated.step()
     assert "no step ended within" in session.trace().info["warnings"][0]
+    assert "'profbpf dump' shows where" in session.err.text
 
 
 def test_an_interrupt_before_the_window_writes_nothing_and_fails(trainer, profbpf):

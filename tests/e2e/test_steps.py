@@ -174,3 +174,4 @@ def test_an_idle_process_gives_a_trace_that_says_it_is_empty(trainer, profbpf):
     session = profbpf("--pid", trainer("plain", "--gated").pid, "--duration", "50ms")
     assert session.trace().info["warnings"] == ["the process ran no operator during the window"]
     assert "ran no operator" in session.err.text
+    assert "Not measured: thread states" in session.out.text

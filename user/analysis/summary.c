@@ -92,6 +92,9 @@ void summary_init(struct summary *summary, const struct timeline *timeline)
 					 ? "overhead: no step ran unrecorded"
 					 : "overhead: the window holds no whole step"));
 
+	messages_add_if(&summary->not_measured,
+			recording->has_states && !timeline->tracks.stretches.count,
+			"thread states: no thread that runs Python ran during the window");
 	if (recording->partial)
 		vec_push(warnings, xasprintf("partial trace: %s", recording->partial));
 	messages_append(warnings, &recording->warnings);

@@ -93,7 +93,8 @@ void progress_tick(struct progress *progress, uint64_t now_ns)
 		    windows->last.time_ns && !windows->begun && !windows->done && !windows->open &&
 			    windows->current.is_aside && windows->origin_ns != NEVER))
 		log_info("pid %d: waiting for %s; %sCtrl-C ends", progress->process->pid,
-			 windows->role.is_aside ? "the phase that --phase names" : "the next epoch",
+			 windows->role.is_aside ? "a step of the phase that is profiled (--phase)"
+						: "the next epoch",
 			 windows->gate && windows->role.is_aside
 				 ? "if not every rank runs it, add --ranks; "
 				 : "");
@@ -103,6 +104,9 @@ void progress_tick(struct progress *progress, uint64_t now_ns)
 		log_warning(
 			"pid %d: the current step has run for over %gs; still waiting, Ctrl-C ends",
 			progress->process->pid, seconds(timeout_ns));
+	if (is_news(&progress->told_dump, windows->timed_out))
+		log_info("pid %d: if the job hangs, 'profbpf dump' shows where",
+			 progress->process->pid);
 	if (is_news(&progress->told_timed, duration_ns && windows->open))
 		log_info("pid %d: recording for %gs", progress->process->pid, seconds(duration_ns));
 }

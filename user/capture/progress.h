@@ -12,7 +12,7 @@ struct progress {
 	const char *told_rule;
 	uint64_t told_ns;
 	enum step_action told_action;
-	bool told_waiting, told_aside, told_fallback, told_stall, told_timed;
+	bool told_waiting, told_aside, told_fallback, told_stall, told_dump, told_timed;
 };
 
 void progress_step(struct progress *progress, uint64_t number, enum step_action action);

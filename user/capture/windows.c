@@ -298,6 +298,7 @@ static void watch_for_stall(struct windows *windows, struct moment now)
 
 	if (now.time_ns <= since_ns || now.time_ns - since_ns < limit_ns)
 		return;
+	windows->timed_out = true;
 	if (windows->open) {
 		windows_cut(windows, now, "no step ended within --step-timeout");
 	} else if (windows->cycle == 0 &&

@@ -60,7 +60,8 @@ struct windows {
 	uint64_t cycle; /* that is being recorded or waited for */
 	uint64_t first_active;
 	bool open, done, stalled, fell_back;
-	bool ending; /* set by the owner: a last boundary may close a window, but opens none */
+	bool timed_out; /* a step, at some time */
+	bool ending;	/* set by the owner: a last boundary may close a window, but opens none */
 	VEC(struct recording *) queue; /* oldest first; the last one is `open` or all are closed */
 	uint32_t made;
 };

@@ -36,6 +36,9 @@ def test_gzip_worker_name_and_an_exact_path(trainer, record, tmp_path):
     assert packed.path.read_bytes()[:2] == b"\x1f\x8b"
     assert len(packed.steps) == 3
 
+    named = record(gated, "--name", "t{step}.json.gz").trace()
+    assert named.path.read_bytes()[:2] == b"\x1f\x8b"
+
     (tmp_path / "exact.json").write_text("an older trace")
     quiet = record(gated, "--json-trace-path", "exact.json", "--quiet")
     assert quiet.wait() == 0

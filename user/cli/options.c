@@ -295,7 +295,8 @@ int options_parse(struct options *options, enum command command, int argc, char 
 	options->capture.windows.schedule.skip_first_wait = given[OPT_SKIP_FIRST_WAIT];
 	options->capture.windows.from_start = options->command;
 	options->gzip = given[OPT_GZIP] ||
-			(options->json_trace_path && ends_with(options->json_trace_path, ".gz"));
+			(options->json_trace_path && ends_with(options->json_trace_path, ".gz")) ||
+			(options->name_template && ends_with(options->name_template, ".gz"));
 	options->formats[FORMAT_CHROME] |= !given[OPT_TO];
 	options->table.grouping.top_level_only = given[OPT_TOP_LEVEL];
 	options->table.grouping.by_shape = given[OPT_BY_SHAPE];

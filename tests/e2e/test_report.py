@@ -326,6 +326,16 @@ def test_our_ranks_are_matched_by_time_and_not_by_step_number(run, tmp_path):
     assert "on one host" in run("merge", "0.json", "1.json", "-o", "all.json").out.text
 
 
+@pytest.mark.parametrize("command", [["report"], ["merge", "-o", "m.json"]], ids=lambda c: c[0])
+def test_ranks_of_different_captures_are_pointed_out(run, tmp_path, command):
+    for name, rank, begin in ("a", 0, 1000), ("b", 1, 1500), ("later", 1, 9000):
+        events = [step(1, begin, 900), span("aten::relu", begin, 50)]
+        write(tmp_path / name, events, distributedInfo={"rank": rank}, host_name="node")
+
+    assert "different captures\n" in run(*command, "a", "later").err.text
+    assert "different captures" not in run(*command, "a", "b").err.text
+
+
 def test_what_is_written_again_is_utf8(run, tmp_path):
     (tmp_path / "t.json").write_bytes(WHOLE.encode().replace(b"relu", b"\xff\xc3\xa9"))
     assert "aten::\ufffd\u00e9" in run("convert", "t.json", "--to=chrome", "-o", "-").out.text

@@ -58,6 +58,7 @@ static int merge(const struct render_file *file, void *context)
 						      ranks_offset(traces.reports.items, report),
 						      &report->summary});
 	}
+	traces_warn_if_apart(&traces);
 	for (size_t i = 1; i < ranks.count; i++) {
 		tell_offset(file->fd == STDOUT_FILENO ? stderr : stdout, &ranks.items[i],
 			    ranks.items->rank);

@@ -71,6 +71,7 @@ static int report(const struct render_file *file, void *context)
 	}
 	warn_of_missing(&options->capture.content, &reporting->traces.reports.items->details,
 			reporting->traces.paths.items[0]);
+	traces_warn_if_apart(&reporting->traces);
 	ranks_find_straggler(reporting->traces.reports.items, reporting->traces.reports.count);
 	return render_into(file, false, write_report, reporting);
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "analysis/ranks.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "timeline/file/saved_trace.h"
@@ -129,6 +130,26 @@ static int add_directory(struct traces *traces, const char *dir,
 	else if (traces->reports.count < before + (size_t)read)
 		log_info("%s holds %d traces; the latest of each rank is used", dir, read);
 	return 0;
+}
+
+void traces_warn_if_apart(const struct traces *traces)
+{
+	const struct report *first = traces->reports.items;
+
+	vec_for_each (other, &traces->reports) {
+		uint64_t begin_ns = max_u64(first->wall_begin_ns, other->wall_begin_ns);
+
+		if (first->rank < 0 || other->rank == first->rank ||
+		    (begin_ns - first->wall_begin_ns <= first->window_ns &&
+		     begin_ns - other->wall_begin_ns <= other->window_ns))
+			continue;
+		log_warning("the traces of ranks %ld and %ld do not overlap in time: they are of "
+			    "different captures%s",
+			    first->rank, other->rank,
+			    ranks_offset(first, other).is_same_host ? ""
+								    : ", or the clocks differ");
+		return;
+	}
 }
 
 bool traces_is_directory(const char *path)

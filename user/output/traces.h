@@ -14,6 +14,9 @@ struct traces {
 
 void traces_deinit(struct traces *traces);
 
+/* Of a job's ranks that were not recorded at the same time. */
+void traces_warn_if_apart(const struct traces *traces);
+
 bool traces_is_directory(const char *path);
 
 /* Adds a file, or from a directory the latest trace of each rank. Reports a failure, and warnings.

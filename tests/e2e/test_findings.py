@@ -101,6 +101,15 @@ def test_workers_that_restart_with_every_epoch(diagnose, options, said):
     assert detail in session.out.text, "the file must say what the capture said"
 
 
+def test_a_checkpoint_between_epochs_is_no_forward(diagnose):
+    _, trace, found = diagnose("checkpointing")
+    saving_us = measured(trace) / 1000
+    slow = [step["breakdown_us"] for step in found["steps"] if step["duration_us"] > saving_us]
+
+    assert len(slow) >= 3
+    assert all(0 < parts["forward"] < saving_us / 4 for parts in slow)
+
+
 @pytest.mark.pythons
 def test_gc(diagnose):
     check(diagnose("collecting"), "gc")

@@ -9,6 +9,9 @@
 /* A call that takes this long has waited for the GPU; a launch takes microseconds. */
 #define SHORTEST_WAIT_NS (20 * NS_PER_US)
 
+/* Python takes no longer than this from one of a model's operators to the next. */
+#define SAVING_GAP_NS NS_PER_MS
+
 #define LONG_CALL_NS (5 * NS_PER_MS)
 #define LONG_OPERATOR_NS NS_PER_MS
 
@@ -80,12 +83,19 @@ static void find_line(struct activity *activity, const struct span *span, const 
 		context->line = span->name + 1;
 }
 
-/* Operators that follow each other are one run, until a step or one of its parts ends or begins. */
-static void add_to_run(struct activity *activity, struct interval whole)
+/*
+ * Operators that follow each other are one run, until a step or one of its parts ends or begins.
+ * So does a pause after what a checkpoint calls before it writes: detach, and for a GPU copy_.
+ */
+static void add_to_run(struct activity *activity, struct interval whole, const char *name)
 {
 	intervals *runs = &activity->layers[LAYER_FORWARD];
+	bool has_saved =
+		activity->may_be_saving && whole.begin_ns > vec_last(runs)->end_ns + SAVING_GAP_NS;
 
-	if (runs->count && whole.begin_ns < activity->run_ends_ns) {
+	activity->may_be_saving =
+		strcmp(name, "aten::detach") == 0 || strcmp(name, "aten::copy_") == 0;
+	if (runs->count && whole.begin_ns < activity->run_ends_ns && !has_saved) {
 		vec_last(runs)->end_ns = whole.end_ns;
 		return;
 	}
@@ -124,7 +134,7 @@ static void add_loop_span(struct activity *activity, const struct span *span, co
 		activity->run_ends_ns = 0;
 	} else if (span->kind == SPAN_OPERATOR) {
 		if (!context->in_operator && !context->in_data && !context->in_backward)
-			add_to_run(activity, whole);
+			add_to_run(activity, whole, name);
 	}
 }
 
@@ -279,6 +289,9 @@ static void add_stretches(struct activity *activity)
 		if (stretch->kind == STRETCH_GC &&
 		    !recording_worker(activity->timeline->recording, stretch->tid))
 			vec_push(&activity->layers[LAYER_ANY_GC], whole);
+		if (stretch->kind == STRETCH_BEHIND_PROFBPF &&
+		    recording_worker(activity->timeline->recording, stretch->tid))
+			vec_push(&activity->layers[LAYER_HELD_WORKER], whole);
 		if (stretch->kind == STRETCH_COMPILE)
 			vec_push(&activity->layers[LAYER_COMPILE], whole);
 		else if (is_own && stretch->kind == STRETCH_SAMPLE)

@@ -18,6 +18,7 @@ enum layer {
 	LAYER_OWN_GC,	    /* of either */
 	LAYER_ANY_GC,
 	LAYER_COMPILE,
+	LAYER_HELD_WORKER, /* a DataLoader's, behind profbpf */
 	LAYER_GLOO,
 	LAYER_GPU,	   /* any work */
 	LAYER_GPU_COMPUTE, /* kernels that are no collectives */
@@ -54,6 +55,7 @@ struct activity {
 	VEC(struct context) contexts; /* by depth */
 	intervals updates, nodes, waits, gloo;
 	uint64_t run_ends_ns; /* a later operator begins a new run */
+	bool may_be_saving;
 };
 
 void activity_init(struct activity *activity, struct timeline *timeline);

@@ -123,11 +123,12 @@ static const char *data_advice(const struct loaders *loaders, const struct activ
 	if (loaders->restarts_dominate)
 		return "most of the wait is where an epoch's workers end and the next's start: try "
 		       "persistent_workers=True";
+	if (loaders->cpu_percent >= BUSY_WORKER_PERCENT)
+		return "try more workers, or less work for each sample";
+	if (loaders->cpu_percent + loaders->runnable_percent >= BUSY_WORKER_PERCENT)
+		return "they wait for a CPU: try more cores, or less work for each sample";
 	if (loaders->workers)
-		return loaders->cpu_percent >= BUSY_WORKER_PERCENT
-			       ? "try more workers, or less work for each sample"
-			       : "they wait too: try more of them, faster storage, or "
-				 "persistent_workers";
+		return "they wait too: try more of them, or faster storage";
 	if (activity->has_workers)
 		return "its workers were not measured: try more of them, or persistent_workers if "
 		       "epochs are short";

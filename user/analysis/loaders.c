@@ -2,6 +2,14 @@
 
 #include "analysis/tally.h"
 
+/* A worker that runs so many times less than the busiest is another loader's. */
+#define IDLE_FACTOR 20
+
+/* Of a worker's main thread, in the counted steps; but for the end of its track. */
+struct worker_times {
+	uint64_t known_ns, running_ns, runnable_ns, held_ns, end_ns;
+};
+
 /* Where a stretch shows a thread at work, and for how long; waits for more work do not count. */
 static void weigh_work(struct map *lines, const struct stretch *stretch)
 {
@@ -17,17 +25,17 @@ static void weigh_work(struct map *lines, const struct stretch *stretch)
  * The fetch that finds a loader empty waits for its workers to end, and the next for new ones to
  * start. A track's beginning would prove nothing: that of an idle worker begins late too.
  */
-static bool restarts_dominate(const struct activity *activity, const struct map *ends)
+static bool restarts_dominate(const struct activity *activity, const struct worker_times *workers,
+			      size_t count)
 {
 	const intervals *fetches = &activity->layers[LAYER_DATA];
 	cleanup_free bool *is_at_restart = xcalloc(fetches->count + 1, sizeof(bool));
 	uint64_t all_ns = 0, restart_ns = 0;
 
-	vec_for_each (worker, &activity->timeline->recording->workers) {
-		const uint64_t *end_ns = map_find(ends, worker->tid);
-		size_t at = end_ns ? intervals_find(fetches, *end_ns) : fetches->count;
+	for (const struct worker_times *own = workers; own < workers + count; own++) {
+		size_t at = own->end_ns ? intervals_find(fetches, own->end_ns) : fetches->count;
 
-		if (at < fetches->count && fetches->items[at].begin_ns <= *end_ns)
+		if (at < fetches->count && fetches->items[at].begin_ns <= own->end_ns)
 			is_at_restart[at] = is_at_restart[at + 1] = true;
 	}
 	vec_for_each (fetch, fetches) {
@@ -40,12 +48,78 @@ static bool restarts_dominate(const struct activity *activity, const struct map 
 	return restart_ns > all_ns / 2;
 }
 
+/* The part of it that lies in steps that count, or in a window that has none. */
+static uint64_t counted_ns(const intervals *counted, const struct stretch *stretch)
+{
+	uint64_t total_ns = 0;
+
+	for (size_t at = intervals_find(counted, stretch->begin_ns);
+	     at < counted->count && counted->items[at].begin_ns < stretch->end_ns; at++)
+		total_ns += min_u64(counted->items[at].end_ns, stretch->end_ns) -
+			    max_u64(counted->items[at].begin_ns, stretch->begin_ns);
+	return total_ns;
+}
+
+static intervals counted_steps(const struct recording *recording)
+{
+	intervals counted = {0};
+
+	vec_for_each (step, &recording->steps) {
+		if (step_is_measured(step))
+			intervals_add(&counted, (struct interval){.begin_ns = step->begin_ns,
+								  .end_ns = step->end_ns});
+	}
+	if (!counted.count)
+		vec_push(&counted, (struct interval){.begin_ns = recording->begin.time_ns,
+						     .end_ns = recording->end.time_ns});
+	return counted;
+}
+
+static void add_state(struct worker_times *times, const struct stretch *stretch, uint64_t ns)
+{
+	times->end_ns = max_u64(times->end_ns, stretch->end_ns);
+	times->known_ns += ns;
+	if (stretch->kind == STRETCH_RUNNING)
+		times->running_ns += ns;
+	else if (stretch->kind == STRETCH_BEHIND_PROFBPF)
+		times->held_ns += ns;
+	else if (stretch->kind != STRETCH_BLOCKED)
+		times->runnable_ns += ns;
+}
+
+static void sum_up(struct loaders *loaders, const struct worker_times *workers, size_t count,
+		   uint64_t window_ns)
+{
+	struct worker_times all = {0};
+	uint64_t most_ns = 0, busy = 0;
+
+	for (size_t i = 0; i < count; i++)
+		most_ns = max_u64(most_ns, workers[i].running_ns);
+	for (const struct worker_times *own = workers; own < workers + count; own++) {
+		if (!own->known_ns || own->running_ns < most_ns / IDLE_FACTOR)
+			continue;
+		busy++;
+		all.known_ns += own->known_ns;
+		all.running_ns += own->running_ns;
+		all.runnable_ns += own->runnable_ns;
+		all.held_ns += own->held_ns;
+	}
+
+	uint64_t free_ns = max_u64(all.known_ns - all.held_ns, 1);
+
+	/* Each epoch may have new ones. */
+	loaders->workers = (unsigned)min_u64(busy, all.known_ns / max_u64(window_ns, 1) + 1);
+	loaders->cpu_percent = (unsigned)(100 * all.running_ns / free_ns);
+	loaders->runnable_percent = (unsigned)(100 * all.runnable_ns / free_ns);
+}
+
 struct loaders loaders_measure(const struct activity *activity)
 {
 	const struct recording *recording = activity->timeline->recording;
-	cleanup(map_free) struct map lines = {0}, ends = {0};
-	uint64_t running_ns = 0, known_ns = 0,
-		 window_ns = recording->end.time_ns - recording->begin.time_ns;
+	size_t count = recording->workers.count;
+	cleanup_free struct worker_times *workers = xcalloc(count + 1, sizeof(*workers));
+	cleanup(map_free) struct map lines = {0};
+	intervals counted = counted_steps(recording);
 
 	vec_for_each (stretch, &activity->timeline->tracks.stretches) {
 		const struct worker_thread *worker = recording_worker(recording, stretch->tid);
@@ -54,20 +128,15 @@ struct loaders loaders_measure(const struct activity *activity)
 		if (!is_worker && !map_find(&activity->fetchers, stretch->tid + UINT64_C(1)))
 			continue;
 		weigh_work(&lines, stretch);
-		if (is_worker && stretch->kind <= STRETCH_BLOCKED) {
-			uint64_t *end_ns = map_at(&ends, stretch->tid),
-				 ns = stretch->end_ns - stretch->begin_ns;
-
-			*end_ns = max_u64(*end_ns, stretch->end_ns);
-			known_ns += ns;
-			running_ns += stretch->kind == STRETCH_RUNNING ? ns : 0;
-		}
+		if (is_worker && stretch->kind <= STRETCH_BLOCKED)
+			add_state(&workers[worker - recording->workers.items], stretch,
+				  counted_ns(&counted, stretch));
 	}
-	return (struct loaders){
-		/* Each epoch may have new ones. */
-		.workers = (unsigned)min_u64(ends.count, known_ns / max_u64(window_ns, 1) + 1),
-		.cpu_percent = (unsigned)(100 * running_ns / max_u64(known_ns, 1)),
-		.line = line_weights_top(&lines),
-		.restarts_dominate = restarts_dominate(activity, &ends),
-	};
+
+	struct loaders loaders = {.line = line_weights_top(&lines),
+				  .restarts_dominate = restarts_dominate(activity, workers, count)};
+
+	sum_up(&loaders, workers, count, intervals_total(&counted));
+	vec_free(&counted);
+	return loaders;
 }

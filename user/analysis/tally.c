@@ -49,9 +49,17 @@ static bool waits_for(const struct stretch *state, enum wait_kind wait)
 	return is_blocked(state) && state->wait == wait;
 }
 
+static bool awaits_held_worker(const struct slice *slice)
+{
+	return slice->in[LAYER_DATA] && slice->in[LAYER_HELD_WORKER] &&
+	       (waits_for(slice->state, WAIT_PIPE) || waits_for(slice->state, WAIT_POLL) ||
+		waits_for(slice->state, WAIT_LOCK));
+}
+
 static bool is_behind_profbpf(const struct slice *slice)
 {
-	return slice->acting && slice->acting->kind == STRETCH_BEHIND_PROFBPF;
+	return awaits_held_worker(slice) ||
+	       (slice->acting && slice->acting->kind == STRETCH_BEHIND_PROFBPF);
 }
 
 static enum part part_of(const struct activity *activity, const struct slice *slice)
@@ -78,7 +86,7 @@ static enum cause host_cause_of(const struct slice *slice, enum part part)
 {
 	enum stretch_kind kind = slice->acting ? slice->acting->kind : STRETCH_RUNNING;
 
-	if (kind == STRETCH_THROTTLED || kind == STRETCH_BEHIND_PROFBPF)
+	if (kind == STRETCH_THROTTLED || is_behind_profbpf(slice))
 		return kind == STRETCH_THROTTLED ? CAUSE_THROTTLED : CAUSE_NONE;
 	if (slice->in[LAYER_COMPILE])
 		return CAUSE_RECOMPILE;
@@ -200,7 +208,8 @@ static void add_slice(struct tally *tally, const struct activity *activity,
 	tally->states_ns[part][is_blocked(state)		? BLOCKED
 			       : state->kind == STRETCH_RUNNING ? ON_CPU
 								: RUNNABLE] += ns;
-	tally->behind_profbpf_ns += state->kind == STRETCH_BEHIND_PROFBPF ? ns : 0;
+	tally->behind_profbpf_ns +=
+		state->kind == STRETCH_BEHIND_PROFBPF || awaits_held_worker(slice) ? ns : 0;
 	line_weights_add(&tally->part_lines[part], state->line, ns);
 	if (cause == CAUSE_GIL)
 		line_weights_add(&tally->holders, slice->acting->waker, ns);

@@ -121,7 +121,7 @@ static void write_breakdown(FILE *out, const struct report *report)
 			   report->part_lines[part] ? report->part_lines[part] : "");
 	}
 	if (percent(report->behind_profbpf_ns, report->mean_step_ns) >= 1)
-		fprintf(out, "Of the runnable time, %.2f ms was spent behind profbpf itself\n",
+		fprintf(out, "The loop or its workers spent %.2f ms behind profbpf itself\n",
 			units_ms(report->behind_profbpf_ns));
 }
 

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import io
 import os
 import subprocess
 import sys
@@ -86,6 +87,18 @@ def restarting_workers():
     while True:
         for batch in loader:
             yield job.train(batch)
+
+
+def checkpointing():
+    job, loader = Job(), DataLoader([[torch.ones(4)]] * 3, 1)
+    go_first()
+    while True:
+        for batch in loader:
+            yield job.train(batch)
+        state = job.model.state_dict()
+        with measured():
+            time.sleep(0.1)
+            torch.save(state, io.BytesIO())
 
 
 def collecting():

@@ -80,7 +80,8 @@ def test_a_healthy_trainer_gets_none(diagnose, options):
 
 @pytest.mark.parametrize(("workers", "said"), [(0, "num_workers"), (1, "1 worker at")])
 def test_data_wait(diagnose, workers, said):
-    text = check(diagnose("slow_data", f"workers={workers}"), "data_wait")
+    diagnosis = diagnose("slow_data", f"workers={workers}")
+    text = check(diagnosis, "data_wait", excused_us=diagnosis[2]["behind_profbpf_us"])
     assert said in text
     assert "workers end" not in text
 

@@ -167,6 +167,15 @@ static void add_feeding_span(struct activity *activity, const struct span *span,
 		vec_push(&activity->layers[LAYER_LONG_OPERATOR], whole);
 }
 
+static void note_contents(struct activity *activity, const struct span *span, const char *name)
+{
+	if (span->kind == SPAN_OPERATOR) {
+		activity->has_shapes |= span->call.inputs && starts_with(name, "aten::");
+		activity->has_stacks |= span->call.stack != 0;
+	}
+	activity->has_workers |= starts_with(name, BATCH_LABEL "_MultiProcessing");
+}
+
 void activity_add(struct activity *activity, const struct span *span)
 {
 	const struct recording *recording = activity->timeline->recording;
@@ -206,9 +215,7 @@ void activity_add(struct activity *activity, const struct span *span)
 		add_loop_span(activity, span, name, &context);
 	else if (starts_with(name, BATCH_LABEL))
 		*map_at(&activity->fetchers, span->tid + UINT64_C(1)) = true;
-	activity->has_shapes |=
-		span->kind == SPAN_OPERATOR && span->call.inputs && starts_with(name, "aten::");
-	activity->has_workers |= starts_with(name, BATCH_LABEL "_MultiProcessing");
+	note_contents(activity, span, name);
 	if (span->kind == SPAN_OPERATOR && !(span->flags & SPAN_UNMEASURED) &&
 	    !recording_worker(recording, span->tid))
 		*(context.in_data ? &activity->data_operators : &activity->operators) += 1;

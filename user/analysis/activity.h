@@ -47,7 +47,8 @@ struct activity {
 	uint64_t devices;		    /* a bit for each GPU that ran a kernel */
 	struct growth growth;
 	uint64_t operators, data_operators;
-	bool has_shapes;  /* of operators; collectives have their sizes anyway */
+	bool has_shapes; /* of operators; collectives have their sizes anyway */
+	bool has_stacks;
 	bool has_workers; /* by the label of a fetch, whether or not they were recorded */
 
 	struct lines lines;

@@ -192,7 +192,7 @@ void report_init(struct report *report, const struct activity *activity,
 		.from_agent = recording->from_agent,
 		.details = {.shapes = activity->has_shapes,
 			    .memory = recording->content.profile_memory,
-			    .stacks = recording->stacks->calls.list.count,
+			    .stacks = activity->has_stacks,
 			    .python_calls =
 				    activity->python_lines.count || activity->modules.count},
 		.rank = recording->rank,

@@ -68,17 +68,26 @@ def test_an_interrupt_before_the_window_writes_nothing_and_fails(trainer, profbp
     assert list(session.directory.iterdir()) == []
 
 
+def most_records_of_states(pid):
+    """So far: a stack and three states for each turn on a CPU, and a sample for each 4 ms."""
+    with open(f"/proc/{pid}/schedstat") as file:
+        running_ns, _, turns = map(int, file.read().split())
+    return 4 * turns + running_ns // 4_000_000
+
+
 @pytest.mark.long
 def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
     gated = trainer("flood", "--gated", "--before", 0)
     gated.step()
     schedule = ["--wait", 0, "--warmup", 0, "--active", 3]
     session = profbpf("-v", "--pid", gated.pid, *schedule, released=True).attached()
+    states_before = most_records_of_states(gated.pid)
     session.suspend()
     session.drive(gated, range(2))
     session.resume()
     session.err.find("step 1 began")
     session.drive(gated, range(2, 4))
+    states = most_records_of_states(gated.pid) - states_before
     trace = session.trace()
 
     assert trace.step_numbers == [0, 1, 2]
@@ -87,8 +96,7 @@ def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
     operators = [span for span in trace.spans if span.name.startswith("aten::")]
     seen_hits = sum(1 if span.args.get("Cut") else 2 for span in operators)
     assert len(trace.steps[2].named("aten::neg_")) == 300_000
-    # What remains is the lost hits of autograd's probes, some twenty a step.
-    beside_operators = per_step / 20  # thread states and samples are lost too
+    beside_operators = states + 3 * 50  # autograd's probes have some twenty hits a step
     assert 0 <= seen_hits + trace.info["lost_events"] - 2 * 3 * per_step < beside_operators
     assert f"{trace.info['lost_events']} events were lost" in session.err.text
 

@@ -34,17 +34,6 @@ void gpu_activity_add(struct activity *activity, const struct span *span, const 
 			 (struct collective){span->begin_ns, work.begin_ns, work.end_ns});
 }
 
-static uint64_t busy_within(const intervals *busy, const struct interval *wait)
-{
-	uint64_t total_ns = 0;
-
-	for (size_t i = intervals_find(busy, wait->begin_ns);
-	     i < busy->count && busy->items[i].begin_ns < wait->end_ns; i++)
-		total_ns += min_u64(busy->items[i].end_ns, wait->end_ns) -
-			    max_u64(busy->items[i].begin_ns, wait->begin_ns);
-	return total_ns;
-}
-
 /*
  * Had the host not waited, it would be ahead by that long, and each idle gap that follows would
  * come out of this lead. Leads are not added up, as CUDA's queue is not endless.
@@ -61,7 +50,8 @@ void gpu_activity_find_drains(struct activity *activity)
 		uint64_t idle_from_ns = next[-1].end_ns, idle_ns = next->begin_ns - idle_from_ns;
 
 		for (; wait < waits->count && waits->items[wait].end_ns <= next->begin_ns; wait++) {
-			uint64_t waited_ns = busy_within(busy, &waits->items[wait]);
+			uint64_t waited_ns = intervals_within(busy, waits->items[wait].begin_ns,
+							      waits->items[wait].end_ns);
 
 			line = waited_ns > lead_ns ? waits->items[wait].line : line;
 			lead_ns = max_u64(lead_ns, waited_ns);

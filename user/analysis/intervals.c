@@ -57,3 +57,14 @@ uint64_t intervals_total(const intervals *list)
 		total_ns += interval->end_ns - interval->begin_ns;
 	return total_ns;
 }
+
+uint64_t intervals_within(const intervals *list, uint64_t begin_ns, uint64_t end_ns)
+{
+	uint64_t total_ns = 0;
+
+	for (size_t i = intervals_find(list, begin_ns);
+	     i < list->count && list->items[i].begin_ns < end_ns; i++)
+		total_ns += min_u64(list->items[i].end_ns, end_ns) -
+			    max_u64(list->items[i].begin_ns, begin_ns);
+	return total_ns;
+}

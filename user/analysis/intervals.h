@@ -24,3 +24,6 @@ void intervals_merge(intervals *list);
 size_t intervals_find(const intervals *list, uint64_t time_ns);
 
 uint64_t intervals_total(const intervals *list);
+
+/* Of merged ones: how much of them lies between these times. */
+uint64_t intervals_within(const intervals *list, uint64_t begin_ns, uint64_t end_ns);

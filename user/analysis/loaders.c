@@ -48,18 +48,7 @@ static bool restarts_dominate(const struct activity *activity, const struct work
 	return restart_ns > all_ns / 2;
 }
 
-/* The part of it that lies in steps that count, or in a window that has none. */
-static uint64_t counted_ns(const intervals *counted, const struct stretch *stretch)
-{
-	uint64_t total_ns = 0;
-
-	for (size_t at = intervals_find(counted, stretch->begin_ns);
-	     at < counted->count && counted->items[at].begin_ns < stretch->end_ns; at++)
-		total_ns += min_u64(counted->items[at].end_ns, stretch->end_ns) -
-			    max_u64(counted->items[at].begin_ns, stretch->begin_ns);
-	return total_ns;
-}
-
+/* Or the window, if it has none. */
 static intervals counted_steps(const struct recording *recording)
 {
 	intervals counted = {0};
@@ -130,7 +119,7 @@ struct loaders loaders_measure(const struct activity *activity)
 		weigh_work(&lines, stretch);
 		if (is_worker && stretch->kind <= STRETCH_BLOCKED)
 			add_state(&workers[worker - recording->workers.items], stretch,
-				  counted_ns(&counted, stretch));
+				  intervals_within(&counted, stretch->begin_ns, stretch->end_ns));
 	}
 
 	struct loaders loaders = {.line = line_weights_top(&lines),

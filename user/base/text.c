@@ -155,3 +155,10 @@ void text_write_utf8(FILE *out, const char *text, size_t length)
 	}
 	fwrite(text + unwritten, 1, length - unwritten, out);
 }
+
+void text_write_line(FILE *out, const char *before, const char *text)
+{
+	cleanup_free char *printable = text_printable(text, strlen(text));
+
+	fprintf(out, "%s%s\n", before, printable);
+}

@@ -36,3 +36,6 @@ static inline char *text_put(char *to, const char *text)
 {
 	return mempcpy(to, text, strlen(text));
 }
+
+/* `before`, then the text made printable, then a newline. */
+void text_write_line(FILE *out, const char *before, const char *text);

@@ -27,21 +27,16 @@ static bool has_line(const messages *list, const char *line)
 	return false;
 }
 
-static void write_limit(FILE *out, const char *when, const char *line)
-{
-	cleanup_free char *printable = text_printable(line, strlen(line));
-
-	fprintf(out, "Not measured%s: %s\n", when, printable);
-}
-
 /* Work that moved out of a trace's sight looks like a saving. */
 static void write_limits(FILE *out, const messages *before, const messages *after)
 {
 	vec_for_each (line, before)
-		write_limit(out, has_line(after, *line) ? "" : " before", *line);
+		text_write_line(
+			out,
+			has_line(after, *line) ? "Not measured: " : "Not measured before: ", *line);
 	vec_for_each (line, after) {
 		if (!has_line(before, *line))
-			write_limit(out, " after", *line);
+			text_write_line(out, "Not measured after: ", *line);
 	}
 }
 

@@ -17,13 +17,6 @@ static double percent(uint64_t part, uint64_t whole)
 	return whole ? 100 * (double)part / (double)whole : 0;
 }
 
-static void write_line(FILE *out, const char *before, const char *text)
-{
-	cleanup_free char *printable = text_printable(text, strlen(text));
-
-	fprintf(out, "%s%s\n", before, printable);
-}
-
 static void write_time(FILE *out, const char *before, uint64_t ns)
 {
 	char text[UNIT_TEXT_SIZE];
@@ -94,15 +87,16 @@ static void write_findings(FILE *out, const struct report *report)
 	cleanup_free char *unexplained = screen_unexplained(report);
 
 	if (unexplained)
-		write_line(out, "", unexplained);
+		text_write_line(out, "", unexplained);
 	if (!report->findings.count)
 		fputs("No loss found, of the kinds that profbpf knows\n", out);
 	vec_for_each (finding, &report->findings) {
 		cleanup_free char *headline = screen_headline(report, finding);
 
-		write_line(out, finding == report->findings.items ? "Biggest loss: " : "Also: ",
-			   headline);
-		write_line(out, "  ", finding->detail);
+		text_write_line(
+			out,
+			finding == report->findings.items ? "Biggest loss: " : "Also: ", headline);
+		text_write_line(out, "  ", finding->detail);
 	}
 }
 
@@ -117,8 +111,8 @@ static void write_breakdown(FILE *out, const struct report *report)
 			percent(report->parts_ns[part], report->mean_step_ns));
 		for (int state = 0; report->has_states && state < STATE_COUNT; state++)
 			fprintf(out, " %9.2f", units_ms(report->states_ns[part][state]));
-		write_line(out, report->part_lines[part] ? "  " : "",
-			   report->part_lines[part] ? report->part_lines[part] : "");
+		text_write_line(out, report->part_lines[part] ? "  " : "",
+				report->part_lines[part] ? report->part_lines[part] : "");
 	}
 	if (percent(report->behind_profbpf_ns, report->mean_step_ns) >= 1)
 		fprintf(out, "The loop or its workers spent %.2f ms behind profbpf itself\n",
@@ -177,19 +171,19 @@ void screen_write(FILE *out, const struct report *report, const char *title)
 	fprintf(out,
 		" recorded, %" PRIu64 " spans, %" PRIu64 " events lost, %" PRIu64 " failed reads\n",
 		report->span_count, report->lost_events, report->failed_reads);
-	write_line(out, "Step = ", report->step_rule);
+	text_write_line(out, "Step = ", report->step_rule);
 	write_steps(out, report);
 	write_findings(out, report);
 	write_breakdown(out, report);
 	if (report->outliers.count) {
 		cleanup_free char *line = screen_outlier(report->outliers.items);
 
-		write_line(out, "Slowest step: ", line);
+		text_write_line(out, "Slowest step: ", line);
 	}
 	if (report->gpu.is_present)
 		write_gpu(out, report);
 	vec_for_each (line, &report->summary.not_measured)
-		write_line(out, "Not measured: ", *line);
+		text_write_line(out, "Not measured: ", *line);
 }
 
 void screen_write_ranks(FILE *out, const struct report *reports, size_t count)
@@ -205,14 +199,14 @@ void screen_write_ranks(FILE *out, const struct report *reports, size_t count)
 		fprintf(out, "%s %ld", report->rank < 0 ? "pid" : "rank",
 			report->rank < 0 ? report->pid : report->rank);
 		write_time(out, ": mean step ", report->mean_step_ns);
-		write_line(out, "; ", headline);
+		text_write_line(out, "; ", headline);
 		if (first && strcmp(told, first->detail) != 0)
-			write_line(out, "  ", first->detail);
+			text_write_line(out, "  ", first->detail);
 
 		cleanup_free char *unexplained = first ? NULL : screen_unexplained(report);
 
 		if (unexplained)
-			write_line(out, "  ", unexplained);
+			text_write_line(out, "  ", unexplained);
 		told = first ? first->detail : "";
 	}
 }

@@ -8,6 +8,9 @@
 #include "capture/sampler.h"
 #include "target/mappings.h"
 
+/* A few quick steps, in which the label pairing is shown to be needless. */
+#define PAIRING_WAIT_NS (40 * NS_PER_MS)
+
 static const struct {
 	const char *name;
 	enum library_kind library;
@@ -229,6 +232,15 @@ static bool is_complete(const struct probes *probes, enum probe_group group)
 	       probe_set_state(probes->sets[group])->complete_since_ns != NEVER;
 }
 
+/* Every autograd node hits the pair, and each hit would wait for a site: see probe_set.c. */
+static bool operators_await_pairing(const struct probes *probes)
+{
+	const struct probe_set *pairing = probes->sets[GROUP_LABEL_PAIRING];
+
+	return !probe_set_is_lifted(pairing) && probe_set_is_gone(probes->sets[GROUP_OPERATORS]) &&
+	       clock_now_ns() - probe_set_state(pairing)->first_placed_ns < PAIRING_WAIT_NS;
+}
+
 static void choose_sets(struct probes *probes, const struct label_exit *learned,
 			bool want_operators)
 {
@@ -247,7 +259,8 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 	bool probes_operators =
 		!sets[GROUP_AGENT] && !probes->options.programs.content.without_operators;
 
-	probe_set_want(sets[GROUP_OPERATORS], want_operators && probes_operators);
+	probe_set_want(sets[GROUP_OPERATORS],
+		       want_operators && probes_operators && !operators_await_pairing(probes));
 
 	/* These are hit all the time, so they go in last: see probe_set.c. */
 	bool wants_memory =

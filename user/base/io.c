@@ -110,10 +110,7 @@ bool io_is_same_file(const char *path, const char *other)
 
 int io_try_writing(int fd)
 {
-	const size_t size = 1U << 20;
-	cleanup_free char *zeros = xcalloc(size, 1);
-
-	return io_write(fd, zeros, size);
+	return -posix_fallocate(fd, 0, 1U << 20);
 }
 
 void io_release(int fd, uint64_t from, uint64_t to)

@@ -28,7 +28,7 @@ bool io_is_same_file(const char *path, const char *other);
 /* An O_PATH descriptor, with `dir` for the root and no symbolic link followed. */
 int io_open_beneath(int dir, const char *path, int flags);
 
-/* Writes a megabyte. That finds quotas too, which free-space figures do not show. */
+/* Takes a megabyte of the disk. That finds quotas too, which free-space figures do not show. */
 int io_try_writing(int fd);
 
 /* Gives a stretch's disk space back, where the file system can. It reads as zeros afterwards. */

@@ -457,8 +457,10 @@ bool capture_wants_prompt_poll(const struct capture *capture)
 	if (capture->member.ready_ns)
 		return windows_are_finishing(&capture->windows, now_ns) ||
 		       agent_source_awaits_stacks(&capture->agent);
-	/* The search for a function spins during each poll. */
-	return !capture->function.name && now_ns - capture->started_ns < PROMPT_ATTACH_NS;
+	/* The search for a function spins during each poll, and placing needs the CPU. */
+	return !capture->function.name &&
+	       !probe_set_is_changing(capture->probes.sets[GROUP_OPERATORS]) &&
+	       now_ns - capture->started_ns < PROMPT_ATTACH_NS;
 }
 
 bool capture_is_over(const struct capture *capture)

@@ -122,9 +122,13 @@ class Bench:
         return f"bare {steps} {self.build.resolve()}/tools/bench/bare_callback.so"
 
     def empty_probes(self) -> Run:
-        """Their hits alone: they are placed and removed while the trainer stands still."""
-        with self.under_empty_probes():
-            return self.ask(f"steps {WINDOW_STEPS}")
+        """The steps show their hits alone. Placing is timed apart, on a running trainer."""
+        self.send("free")
+        with self.under_empty_probes() as placing:
+            self.ask("")
+            run = self.ask(f"steps {WINDOW_STEPS}")
+        run.facts = {"armed": placing}
+        return run
 
     def torch_profiler(self, kind: str, steps: int = WINDOW_STEPS) -> Run:
         run = self.ask(f"{kind} {steps} {self.trace}")
@@ -206,12 +210,13 @@ class Bench:
             profbpf.communicate()
 
     @contextmanager
-    def under_empty_probes(self, *sites: int) -> Iterator[None]:
+    def under_empty_probes(self, *sites: int) -> Iterator[int]:
         command = [str(self.build / "tools/bench/empty_probes"), str(self.trainer.pid)]
         command += map(str, sites)
         with subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         ) as probes:
-            if not pipe(probes.stdout).readline():
+            placing = pipe(probes.stdout).readline()
+            if not placing:
                 sys.exit("empty_probes failed")
-            yield
+            yield int(placing)

@@ -1,8 +1,9 @@
 /*
  * empty_probes PID [OFFSET...]: the floor for what probes cost. Puts a BPF program that does
- * nothing on those sites in libtorch, or else on the operators'. It prints a line, and takes the
- * program off again when its input ends.
+ * nothing on those sites in libtorch, or else on the operators'. It prints the nanoseconds that
+ * this took, and takes the program off again when its input ends.
  */
+#include <inttypes.h>
 #include <sys/eventfd.h>
 
 #include "base/log.h"
@@ -18,7 +19,7 @@ static int hold_probes(const struct probe_set_options *options)
 	probe_set_want(set, true);
 	if (probe_set_poll(set) || eventfd_read(options->wake, &changes) || probe_set_poll(set))
 		return 1;
-	puts("placed");
+	printf("%" PRIu64 "\n", probe_set_state(set)->placing_took_ns);
 	fflush(stdout);
 	while (getchar() != EOF)
 		continue;

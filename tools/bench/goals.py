@@ -33,12 +33,16 @@ class Goal:
 def goals_of_way(rounds: list[dict[str, Run]], way: str, most_lost: float) -> list[Goal]:
     options = ", all" if way.endswith(", all") else ""
     bare = {"agent": "bare callback", "probes": "empty probes"}.get(way)
+    is_probed = way.startswith("probes")
 
     def over_torch(of: str, measure: Callable[[Run], float]) -> list[float]:
         return [measure(runs[of]) / measure(runs[f"torch.profiler{options}"]) for runs in rounds]
 
     def export(run: Run) -> float:
         return run.facts["export"]
+
+    def armed(of: str) -> list[float]:
+        return [runs[of].facts["armed"] / 1e6 for runs in rounds]
 
     return [
         Goal(
@@ -49,7 +53,7 @@ def goals_of_way(rounds: list[dict[str, Run]], way: str, most_lost: float) -> li
         ),
         Goal(f"{way}: time to the file / torch's", over_torch(way, export), 1 / 10),
         Goal(f"{way}: longest stall, ms", [runs[way].longest_stall() / 1e6 for runs in rounds], 10),
-        Goal(f"{way}: armed, ms", [runs[way].facts["armed"] / 1e6 for runs in rounds], 200),
+        Goal(f"{way}: armed, ms", armed(way), 200, armed("empty probes") if is_probed else []),
     ]
 
 

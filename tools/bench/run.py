@@ -47,12 +47,13 @@ def print_windows(rounds: list[dict[str, Run]]) -> None:
     print(row("", *COLUMNS))
     for way in rounds[0]:
         runs = [one[way] for one in rounds]
+        is_saved = "export" in runs[0].facts
         cells = [
             spread([run.usual + run.added() for run in runs], 1e6, 1),
             spread([1 + run.added() / run.usual for run in runs], 1, 2),
             spread([run.time_lost() for run in runs], 1e6),
             spread([run.longest_stall() for run in runs], 1e6),
-            spread([run.facts["export"] for run in runs], 1e6) if runs[0].facts else "-",
+            spread([run.facts["export"] for run in runs], 1e6) if is_saved else "-",
         ]
         print(row(way, *cells), flush=True)
 

@@ -24,19 +24,17 @@ struct marker_site marker_sites[MAX_MARKER_SITES];
 static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
 {
 	__u64 time_ns = bpf_ktime_get_ns();
-	struct rec_marker *record = bpf_ringbuf_reserve(&ring, size, 0);
+	struct rec_marker *record = claim(size, ring_capacity());
 
 	if (!record) {
 		__sync_fetch_and_add(&counters.lost_markers, 1);
 		count_loss();
 		return NULL;
 	}
-	*record = (struct rec_marker){
-		.lost = counters.lost,
-		.lost_markers = counters.lost_markers,
-		.role = role,
-		.agent_dropped = settings.agent_dropped ? peek(settings.agent_dropped) : 0,
-	};
+	record->lost = counters.lost;
+	record->lost_markers = counters.lost_markers;
+	record->role = role;
+	record->agent_dropped = settings.agent_dropped ? peek(settings.agent_dropped) : 0;
 	fill_header(&record->header, size, kind, time_ns);
 	return record;
 }

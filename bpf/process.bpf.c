@@ -10,11 +10,24 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 struct probe_counters counters;
 struct probe_settings settings;
-bool had_room;
-__u64 asked_room_ns;
 const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
 const volatile bool only_steps;
+
+/* Only the kernel's ring can wake a reader. libbpf raises the size to a page's. */
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4096);
+} bell SEC(".maps");
+
+/* It wakes the loader only if that has heard the last one. */
+__noinline int ring_the_bell(void)
+{
+	__u64 nothing = 0;
+
+	bpf_ringbuf_output(&bell, &nothing, sizeof(nothing), 0);
+	return 0;
+}
 
 /* Of the kernel's struct pid at that address. */
 __noinline __u32 id_in_namespace(__u64 address)

@@ -37,6 +37,12 @@ static __always_inline void copy_argument_registers(__u64 *words, const struct r
 		words[i] = regs->x[i];
 }
 
+/* Linux 6.1's BPF has no store with release order, but an exchange is a full barrier. */
+static __always_inline void store_last(__u32 *place, __u32 value)
+{
+	__sync_lock_test_and_set(place, value);
+}
+
 struct thread_struct {
 	struct {
 		unsigned long tp_value;

@@ -44,6 +44,13 @@ static __always_inline void copy_argument_registers(__u64 *words, const struct r
 	words[5] = regs->r9;
 }
 
+/* Stores are seen in their order here, so only the compiler must keep it. */
+static __always_inline void store_last(__u32 *place, __u32 value)
+{
+	asm volatile("" ::: "memory");
+	*(volatile __u32 *)place = value;
+}
+
 struct thread_struct {
 	unsigned long fsbase;
 } RELOCATED;

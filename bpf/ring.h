@@ -4,19 +4,19 @@
 
 #include "kernel.h"
 #include "records.h"
+#include "ring_layout.h"
 
 /* Weak, so that linking the programs leaves one. */
 struct {
-	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, RING_BYTES);
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, RING_MAP_BYTES(RING_BYTES));
 } ring __weak SEC(".maps");
 
 extern struct probe_counters counters;
 extern struct probe_settings settings;
-
-/* Asking the ring for its room is a seventh of a hit's work, so the answer is kept for a while. */
-extern bool had_room;
-extern __u64 asked_room_ns;
 
 /* profbpf's own pid namespace, in which ids are reported; 0 for the initial one. */
 extern const volatile __u32 pid_namespace;
@@ -24,14 +24,12 @@ extern const volatile __u32 pid_namespace;
 /* A watch has a small ring, which is seldom looked at. */
 extern const volatile bool only_steps;
 
-/* Too short for all the threads of a large machine to fill the eighth that markers have. */
-#define ROOM_LASTS_NS 20000
-
 /* Or the compiler checks one copy of a value and uses another, which the verifier refuses. */
 #define keep_in_register(value) asm volatile("" : "+r"(value))
 
 /* In process.bpf.c. BPF cannot fault a page in, so any read may fail. */
 int report_failed_read(void);
+int ring_the_bell(void);
 __u32 own_id_in_namespace(void);
 __u32 id_in_namespace(__u64 address);
 
@@ -55,13 +53,44 @@ static __always_inline void fill_header(struct rec_header *header, __u16 size, _
 	header->time_ns = time_ns;
 }
 
-/* Waking the loader would cost the trainer an interrupt. The loader looks on a timer instead. */
+static __always_inline __u64 ring_capacity(void)
+{
+	return only_steps ? WATCH_RING_BYTES : RING_BYTES;
+}
+
+/* Zeroed room, which must be submitted; NULL if more than `most_used` would then be in use. */
+static __always_inline void *claim(__u64 size, __u64 most_used)
+{
+	__u32 key = 0;
+	struct ring *shared = bpf_map_lookup_elem(&ring, &key);
+	__u64 room = ring_room_for(size);
+
+	if (!shared)
+		return NULL;
+
+	__u64 used = __sync_fetch_and_add(&shared->used, room) + room;
+
+	if (used > most_used) {
+		__sync_fetch_and_add(&shared->used, -room);
+		return NULL;
+	}
+	/* Waking the loader would cost the trainer an interrupt. The loader looks on a timer. */
+	if (only_steps && used > WATCH_RING_BYTES / 4)
+		ring_the_bell();
+	return shared->bytes + (__sync_fetch_and_add(&shared->head, room) & (ring_capacity() - 8));
+}
+
+/* The last eighth is left to markers, so that an overflow loses no step. */
+static __always_inline void *claim_bulk(__u64 size)
+{
+	return claim(size, ring_capacity() / 8 * 7);
+}
+
 static __always_inline void submit(void *record)
 {
-	bool is_filling =
-		only_steps && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > WATCH_RING_BYTES / 4;
+	const struct rec_header *header = record;
 
-	bpf_ringbuf_submit(record, is_filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+	store_last(record, header->size | (__u32)header->kind << 16 | RING_READY);
 }
 
 static __always_inline int count_loss(void)
@@ -70,18 +99,10 @@ static __always_inline int count_loss(void)
 	return 0;
 }
 
-/* The last eighth is left to markers, so that an overflow loses no step. */
-static __always_inline bool has_bulk_room(void)
-{
-	return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) <
-	       (only_steps ? WATCH_RING_BYTES : RING_BYTES) / 8 * 7UL;
-}
-
 static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
 {
 	__u64 time_ns = bpf_ktime_get_ns();
-	bool has_room = (had_room && !only_steps) || has_bulk_room();
-	struct rec_bulk *record = has_room ? bpf_ringbuf_reserve(&ring, size, 0) : NULL;
+	struct rec_bulk *record = claim_bulk(size);
 
 	if (!record) {
 		count_loss();
@@ -89,10 +110,6 @@ static __always_inline void *reserve_bulk(__u16 size, __u16 kind)
 	}
 	fill_header(&record->header, size, kind, time_ns);
 	record->lost = counters.lost;
-	if (time_ns - asked_room_ns > ROOM_LASTS_NS) {
-		had_room = has_bulk_room();
-		asked_room_ns = time_ns;
-	}
 	return record;
 }
 

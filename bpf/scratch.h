@@ -31,6 +31,8 @@ struct scratch {
 	};
 };
 
+_Static_assert(sizeof(((struct scratch *)0)->call) <= RING_LARGEST_RECORD, "it must fit");
+
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__uint(max_entries, SCRATCH_PER_CPU);
@@ -67,9 +69,15 @@ static __always_inline void scratch_send(struct scratch *scratch, __u64 size, __
 		report_failed_read();
 	fill_header(&record->header, size, kind, bpf_ktime_get_ns());
 	record->lost = counters.lost;
-	if (size > sizeof(scratch->call) || !has_bulk_room() ||
-	    bpf_ringbuf_output(&ring, record, size, BPF_RB_NO_WAKEUP))
+
+	void *place = size <= sizeof(scratch->call) ? claim_bulk(size) : NULL;
+
+	if (place) {
+		bpf_probe_read_kernel(place, size, record);
+		submit(place);
+	} else {
 		count_loss();
+	}
 	scratch->claimed = 0;
 }
 

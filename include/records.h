@@ -7,9 +7,6 @@
 #include "stack_records.h"
 #include "state_records.h"
 
-#define RING_BYTES (16U << 20)
-#define WATCH_RING_BYTES (128U << 10)
-
 #define LABEL_MAX_BYTES 1024
 #define LABEL_UNREADABLE 0xffffffffU /* as its length */
 #define MAX_MARKER_SITES 32

@@ -33,6 +33,16 @@ def test_two_hundred_threads(trainer, record, source):
     check_losses(trainer, gated)
 
 
+def test_threads_that_race_round_the_ring(trainer, record):
+    trace = record(trainer("racing", "--gated"), "--record-shapes").trace()
+
+    assert trace.info["lost_events"] == 0
+    spans = trace.named("aten::neg_")
+    calls = Counter((len(span.args["Input Dims"][0]), span.tid) for span in spans)
+    assert sorted(rank for rank, _ in calls) == sorted(3 * [2, 3, 4, 5])
+    assert set(calls.values()) == {15_000}
+
+
 @pytest.mark.parametrize("ending", ["goes on", "is left"])
 def test_a_trainer_that_is_stopped_in_the_window(trainer, profbpf, source, ending):
     gated = trainer("plain", "--gated")

@@ -179,7 +179,7 @@ static struct moment drain(struct capture *capture)
 	uint64_t now_ns = clock_now_ns();
 	struct probe_counters before = programs_counters(programs);
 	uint32_t dropped = capture->agent.session ? agent_pool_dropped(&stream->pool) : 0;
-	bool drained = programs_drain(programs, now_ns, NEVER);
+	bool drained = programs_drain(programs, NEVER);
 
 	recorder_note_losses(&capture->recorder, before.lost, before.lost_markers, now_ns);
 	if (check_agent(capture) && drained)

@@ -2,10 +2,8 @@
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
-#include <poll.h>
 #include <sys/stat.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "target/cuda_api.h"
 
@@ -23,11 +21,11 @@ struct plan_batch {
 
 struct programs {
 	struct probes *skeleton;
-	struct ring_buffer *ring;
+	struct ring_reader ring;
+	struct ring_buffer *bell;
 	struct program_options options;
 	struct bpf_program *chosen[PROGRAM_COUNT]; /* NULL if not needed */
 	size_t marker_count;
-	uint64_t drain_until_ns, deadline_ns;
 };
 
 static int on_libbpf_message(enum libbpf_print_level level, const char *format, va_list args)
@@ -41,16 +39,10 @@ static int on_libbpf_message(enum libbpf_print_level level, const char *format, 
 	return 0;
 }
 
-static int on_record(void *context, void *data, size_t size)
+static int on_bell(void *context, void *data, size_t size)
 {
-	const struct programs *programs = context;
-	const struct rec_header *record = data;
-
-	(void)size;
-	programs->options.handler(programs->options.context, record);
-	if (programs->deadline_ns != NEVER && clock_now_ns() > programs->deadline_ns)
-		return -ETIME;
-	return record->time_ns > programs->drain_until_ns ? -EAGAIN : 0;
+	(void)context, (void)data, (void)size;
+	return 0;
 }
 
 static uint32_t own_pid_namespace(void)
@@ -72,7 +64,8 @@ static void reduce_to_steps(struct programs *programs)
 			programs->chosen[kind] = NULL;
 	}
 	skeleton->rodata->only_steps = true;
-	bpf_map__set_max_entries(skeleton->maps.ring, WATCH_RING_BYTES);
+	programs->ring.capacity = WATCH_RING_BYTES;
+	bpf_map__set_value_size(skeleton->maps.ring, RING_MAP_BYTES(WATCH_RING_BYTES));
 	bpf_map__set_max_entries(skeleton->maps.scratches, 2);
 	bpf_map__set_max_entries(skeleton->maps.cuda_sites, 1);
 	bpf_map__set_max_entries(skeleton->maps.python_objects, 1);
@@ -135,9 +128,8 @@ static int load(struct programs *programs, pid_t pid, bool with_scheduler)
 	skeleton->links.on_exec = bpf_program__attach(skeleton->progs.on_exec);
 	if (!skeleton->links.on_clone || !skeleton->links.on_exec)
 		return -errno;
-	programs->ring =
-		ring_buffer__new(bpf_map__fd(skeleton->maps.ring), on_record, programs, NULL);
-	return programs->ring ? 0 : -errno;
+	programs->bell = ring_buffer__new(programs_bell(programs), on_bell, NULL, NULL);
+	return programs->bell ? 0 : -errno;
 }
 
 int programs_load(pid_t pid, const struct program_options *options, struct programs **ret)
@@ -145,12 +137,17 @@ int programs_load(pid_t pid, const struct program_options *options, struct progr
 	struct programs *programs = xcalloc(1, sizeof(*programs));
 
 	programs->options = *options;
+	programs->ring = (struct ring_reader){
+		.capacity = RING_BYTES, .handler = options->handler, .context = options->context};
 	libbpf_set_print(on_libbpf_message);
 
 	int error = load(programs, pid, true);
 
 	if (error)
 		error = load(programs, pid, false);
+	if (!error)
+		error = ring_reader_open(&programs->ring,
+					 bpf_map__fd(programs->skeleton->maps.ring));
 	if (error) {
 		programs_unload(&programs);
 		log_message(LOG_ERROR,
@@ -165,7 +162,8 @@ void programs_unload(struct programs **programs)
 {
 	if (!*programs)
 		return;
-	ring_buffer__free((*programs)->ring);
+	ring_reader_close(&(*programs)->ring);
+	ring_buffer__free((*programs)->bell);
 	probes__destroy((*programs)->skeleton);
 	free(*programs);
 	*programs = NULL;
@@ -176,9 +174,9 @@ int programs_fd(const struct programs *programs, enum program_kind kind)
 	return bpf_program__fd(programs->chosen[kind]);
 }
 
-int programs_ring(const struct programs *programs)
+int programs_bell(const struct programs *programs)
 {
-	return bpf_map__fd(programs->skeleton->maps.ring);
+	return bpf_map__fd(programs->skeleton->maps.bell);
 }
 
 int programs_follow_scheduler(struct programs *programs, bool follows)
@@ -312,17 +310,8 @@ struct probe_counters programs_counters(const struct programs *programs)
 	return *(const volatile struct probe_counters *)&programs->skeleton->bss->counters;
 }
 
-bool programs_drain(struct programs *programs, __u64 now_ns, __u64 deadline_ns)
+bool programs_drain(struct programs *programs, uint64_t deadline_ns)
 {
-	struct pollfd ring = {.fd = programs_ring(programs), .events = POLLIN};
-	int status = 0;
-
-	programs->drain_until_ns = now_ns;
-	programs->deadline_ns = deadline_ns;
-	for (int tries = 0; tries < 3 && status != -ETIME; tries++) {
-		status = ring_buffer__consume(programs->ring);
-		if (status == -EAGAIN || poll(&ring, 1, 0) == 0)
-			return true;
-	}
-	return false;
+	ring_buffer__consume(programs->bell);
+	return ring_reader_drain(&programs->ring, deadline_ns);
 }

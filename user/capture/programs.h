@@ -5,11 +5,10 @@
 
 #include "capture/content.h"
 #include "capture/kernel.h"
+#include "capture/ring_reader.h"
 #include "target/sites.h"
 
 struct programs;
-
-typedef void record_handler(void *context, const struct rec_header *record);
 
 struct program_options {
 	enum uprobe_method method;
@@ -37,7 +36,9 @@ int programs_load(pid_t pid, const struct program_options *options, struct progr
 void programs_unload(struct programs **programs);
 
 int programs_fd(const struct programs *programs, enum program_kind kind);
-int programs_ring(const struct programs *programs);
+
+/* Readable once a watch's ring is a quarter full. */
+int programs_bell(const struct programs *programs);
 
 /* Puts the scheduler's tracepoints in or takes them out. Fails if the kernel has refused them. */
 int programs_follow_scheduler(struct programs *programs, bool follows);
@@ -57,8 +58,5 @@ int programs_add_sites(struct programs *programs, const struct sites *sites,
 struct probe_settings *programs_settings(struct programs *programs);
 struct probe_counters programs_counters(const struct programs *programs);
 
-/*
- * Hands over the records up to `now_ns`, and not endlessly more if they keep coming. Returns false
- * if some may be left: behind one that is still being written, or because `deadline_ns` has passed.
- */
-bool programs_drain(struct programs *programs, __u64 now_ns, __u64 deadline_ns);
+/* As ring_reader_drain(). */
+bool programs_drain(struct programs *programs, uint64_t deadline_ns);

@@ -233,7 +233,7 @@ static void drain(struct watch *watch, uint64_t now_ns)
 
 	if (owed_ns >= LONGEST_TURN_NS)
 		return;
-	programs_drain(watch->probes.programs, now_ns, now_ns + LONGEST_TURN_NS - owed_ns);
+	programs_drain(watch->probes.programs, now_ns + LONGEST_TURN_NS - owed_ns);
 	watch->repaid_ns += LOOP_SHARE * (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
 }
 
@@ -290,9 +290,9 @@ bool watch_is_ready(const struct watch *watch)
 	return watch->is_ready;
 }
 
-int watch_ring(const struct watch *watch)
+int watch_bell(const struct watch *watch)
 {
-	return programs_ring(watch->probes.programs);
+	return programs_bell(watch->probes.programs);
 }
 
 struct watch_counts watch_counts(const struct watch *watch)

@@ -42,8 +42,8 @@ bool watch_is_over(const struct watch *watch);
 /* Whether steps would be seen by now. */
 bool watch_is_ready(const struct watch *watch);
 
-/* Signalled as the ring fills up, and readable whenever it is not empty: use EPOLLET. */
-int watch_ring(const struct watch *watch);
+/* Signalled as the ring fills up, and readable until it is drained: use EPOLLET. */
+int watch_bell(const struct watch *watch);
 
 struct watch_counts watch_counts(const struct watch *watch);
 const struct stack_log *watch_stacks(const struct watch *watch);

@@ -197,7 +197,7 @@ static void start_watch(struct node *node, struct resident *resident)
 		note_failure(node, resident);
 		return;
 	}
-	epoll_ctl(node->rings, EPOLL_CTL_ADD, watch_ring(resident->watch),
+	epoll_ctl(node->rings, EPOLL_CTL_ADD, watch_bell(resident->watch),
 		  &(struct epoll_event){.events = EPOLLIN | EPOLLET});
 	resident_queued_ns(resident);
 	malloc_trim(0); /* loading has read the kernel's types */
@@ -223,7 +223,7 @@ static void tend_watch(struct node *node, struct resident *resident, uint64_t no
 		return;
 	if (watch_is_ready(resident->watch))
 		log_info("pid %d: no longer watched", resident->process.pid);
-	epoll_ctl(node->rings, EPOLL_CTL_DEL, watch_ring(resident->watch), NULL);
+	epoll_ctl(node->rings, EPOLL_CTL_DEL, watch_bell(resident->watch), NULL);
 	watch_destroy(&resident->watch);
 	malloc_trim(0);
 }

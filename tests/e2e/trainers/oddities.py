@@ -132,6 +132,19 @@ def flood():
         yield job.train(batch)
 
 
+def racing():
+    """Four threads run 15,000 operators each outside the GIL, each on tensors of its own rank."""
+    job = Job()
+    lists = [[torch.ones([1] * rank)] * 15_000 for rank in (2, 3, 4, 5)]
+    for batch in batches():
+        threads = [threading.Thread(target=torch._foreach_neg_, args=[own]) for own in lists]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        yield job.train(batch)
+
+
 def forking():
     """Each step forks a child that lives as long as this process, and gives its pid."""
     job = Job()

@@ -4,7 +4,8 @@ import signal
 import time
 
 import pytest
-from processes import with_scratch_of
+from held_ring import unfinished_record
+from processes import wait_until, with_scratch_of
 
 
 @pytest.fixture
@@ -66,6 +67,32 @@ def test_an_interrupt_before_the_window_writes_nothing_and_fails(trainer, profbp
     assert session.wait() == 1
     assert "there is no trace" in session.err.text
     assert list(session.directory.iterdir()) == []
+
+
+def test_an_interrupt_claims_no_time_behind_an_unfinished_record(mid_window):
+    gated, session = mid_window()
+    with unfinished_record(session, gated):
+        held = time.time_ns()
+        gated.step()
+        session.process.terminate()
+        trace = session.trace()
+
+    assert trace.step_numbers == [2, 3]
+    assert trace.wall(trace.steps[-1].end) < held
+
+
+def test_a_timed_window_waits_for_an_unfinished_record(trainer, profbpf):
+    gated = trainer("plain", "--gated")
+    session = profbpf("-v", "--pid", gated.pid, "--duration=2s")
+    session.pump(gated, "recording for")
+    long_over = time.monotonic() + 2.5
+    with unfinished_record(session, gated):
+        held = time.time_ns()
+        gated.step()
+        wait_until(lambda: time.monotonic() > long_over)
+    trace = session.trace()
+
+    assert [trace.wall(span.begin) > held for span in trace.named("aten::sgn")].count(True) == 1
 
 
 def most_records_of_states(pid):

@@ -172,6 +172,7 @@ void capture_destroy(struct capture **capture)
 	*capture = NULL;
 }
 
+/* Returns how far the records have been read. One that is unfinished holds back all behind it. */
 static struct moment drain(struct capture *capture)
 {
 	struct programs *programs = capture->probes.programs;
@@ -184,7 +185,8 @@ static struct moment drain(struct capture *capture)
 	recorder_note_losses(&capture->recorder, before.lost, before.lost_markers, now_ns);
 	if (check_agent(capture) && drained)
 		agent_stream_catch_up(stream, now_ns, dropped);
-	return (struct moment){now_ns, spool_offset(&capture->recorder.spool)};
+	return (struct moment){max_u64(drained ? now_ns : 0, capture->recorder.latest_ns),
+			       spool_offset(&capture->recorder.spool)};
 }
 
 /* `reason` is NULL if the schedule is over already. */
@@ -432,15 +434,16 @@ void capture_poll(struct capture *capture)
 		capture_stop(capture, "the window reached its size limit (--max-window)");
 
 	if (!capture->stopped) {
-		struct moment now = drain(capture);
+		windows_tick(windows, drain(capture));
 
-		windows_tick(windows, now);
-		note_resident(capture, now.time_ns);
+		uint64_t now_ns = clock_now_ns();
+
+		note_resident(capture, now_ns);
 		/* Records that wait in memory would be lost if another writer filled the disk. */
 		if (windows->open)
 			spool_flush(&capture->recorder.spool);
-		progress_tick(&capture->progress, now.time_ns);
-		if (waits_in_vain(capture, now.time_ns))
+		progress_tick(&capture->progress, now_ns);
+		if (waits_in_vain(capture, now_ns))
 			capture_stop(capture, "epochs and phases need a DataLoader on the loop's "
 					      "thread, and none fetched within --step-timeout");
 		if (windows->done && !windows->queue.count)

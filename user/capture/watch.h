@@ -42,7 +42,7 @@ bool watch_is_over(const struct watch *watch);
 /* Whether steps would be seen by now. */
 bool watch_is_ready(const struct watch *watch);
 
-/* Signalled as the ring fills up, and readable until it is drained: use EPOLLET. */
+/* Signalled as the ring fills up, and readable until the next poll: use EPOLLET. */
 int watch_bell(const struct watch *watch);
 
 struct watch_counts watch_counts(const struct watch *watch);

@@ -37,9 +37,12 @@ struct {
 
 static __always_inline struct thread_state *this_thread(void)
 {
-	struct thread_state *thread = bpf_task_storage_get(&threads, bpf_get_current_task_btf(),
-							   NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread_state *thread =
+		bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
 
+	if (!thread) /* making it fails if a sample interrupts that, and makes it first */
+		thread = bpf_task_storage_get(&threads, task, NULL, 0);
 	if (thread && thread->generation != settings.generation) {
 		thread->generation = settings.generation;
 		thread->top_depth = thread->leading = 0;

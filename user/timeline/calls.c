@@ -14,6 +14,7 @@ struct thread_calls {
 	VEC(struct open_call) open;
 	uint64_t covered_ns;
 	uint32_t operator_stack;
+	bool dropped_latest;
 };
 
 void calls_deinit(struct calls *calls)
@@ -155,6 +156,19 @@ static size_t continue_calls(const struct calls *calls, struct thread_calls *thr
 	return kept + 1;
 }
 
+/*
+ * While the interpreter enters or leaves a function, its frames may lead nowhere. So it takes a
+ * second sample to end all of a thread's calls.
+ */
+static bool drops_sample(struct thread_calls *thread, const struct spool_stack *stack, size_t kept)
+{
+	thread->dropped_latest = stack->cause == STACK_SAMPLE && thread->open.count && !kept &&
+				 !thread->dropped_latest;
+	if (thread->dropped_latest)
+		thread->covered_ns = min_u64(thread->covered_ns, stack->header.time_ns);
+	return thread->dropped_latest;
+}
+
 void calls_observe(struct calls *calls, const struct spool_stack *stack)
 {
 	uint64_t time_ns = stack->header.time_ns;
@@ -172,7 +186,12 @@ void calls_observe(struct calls *calls, const struct spool_stack *stack)
 	for (uint32_t id = stack->call; id;
 	     id = stack_table_call(calls->recording->stacks, id)->caller)
 		vec_push(&calls->path, id);
-	close_calls(calls, thread, continue_calls(calls, thread), time_ns);
+
+	size_t kept = continue_calls(calls, thread);
+
+	if (drops_sample(thread, stack, kept))
+		return;
+	close_calls(calls, thread, kept, time_ns);
 	for (size_t i = calls->path.count - thread->open.count; i-- > 0;)
 		open_call(calls, thread, calls->path.items[i], stack);
 

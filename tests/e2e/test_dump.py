@@ -67,3 +67,10 @@ def test_threads_and_counters_without_stopping_it(profbpf, python, started):
         "blocked on a pipe or a socket\n    <string>(5): train\n    <string>(6): <module>" in text
     )
     assert text.endswith("a socket, batch_idx = 0, epoch = 70000\n")
+
+
+def test_a_busy_trainers_stack_is_seldom_torn(trainer, profbpf):
+    busy = trainer("plain", "--pause", 0)
+    texts = [dump(profbpf, busy.pid) for _ in range(200)]
+    whole = [re.search(r"run.py\(\d+\): <module>", t) and "unreadable" not in t for t in texts]
+    assert whole.count(True) >= 190

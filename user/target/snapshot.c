@@ -17,6 +17,9 @@
 /* Real stacks take milliseconds. Corrupt ones could take hours. */
 #define READING_NS (5 * NS_PER_S)
 
+/* For each thread's stack to hold still. */
+#define STEADYING_NS (5 * NS_PER_MS)
+
 /* Where a struct pthread has its thread's id: in glibc on x86-64 and arm64, and in musl. */
 static const uint16_t THREAD_ID_OFFSETS[] = {720, 208, 48, 32};
 
@@ -164,6 +167,33 @@ static void add_frames(struct snapshot *snapshot, struct thread_snapshot *thread
 	messages_add_if(&thread->frames, is_late || running->is_cut, "(outer frames cut)");
 }
 
+static bool have_same_calls(const struct running_thread *a, const struct running_thread *b)
+{
+	bool same = a->frames.count == b->frames.count;
+
+	for (size_t i = 0; same && i < a->frames.count; i++)
+		same = a->frames.items[i].frame.code == b->frames.items[i].frame.code;
+	return same;
+}
+
+/* As python_next_thread(). Calls that come and go tear a reading, so two must agree. */
+static bool next_steady_thread(const struct python *python, uint64_t *state,
+			       struct running_thread *ret)
+{
+	uint64_t before = *state, until_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + STEADYING_NS;
+	bool found = python_next_thread(python, state, ret), is_steady = false;
+
+	while (found && !is_steady && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns) {
+		struct running_thread earlier = *ret;
+
+		*state = before;
+		found = python_next_thread(python, state, ret);
+		is_steady = have_same_calls(&earlier, ret);
+		vec_free(&earlier.frames);
+	}
+	return found;
+}
+
 static void add_stacks(struct snapshot *snapshot, const struct python *python, FILE *counters)
 {
 	cleanup(map_free) struct map by_inner_id = {0};
@@ -179,13 +209,15 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 	}
 	for (int count = 0;
 	     count < MAX_PYTHON_THREADS && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < deadline_ns &&
-	     python_next_thread(python, &state, &running);
+	     next_steady_thread(python, &state, &running);
 	     count++) {
 		struct thread_snapshot *thread =
 			thread_of(snapshot, python, &by_inner_id, running.pthread);
 
-		if (thread && !thread->frames.count)
+		if (thread && !thread->frames.count) {
+			read_state(thread, python->process, python); /* it may have moved on */
 			add_frames(snapshot, thread, python, &running, counters, deadline_ns);
+		}
 		vec_free(&running.frames);
 	}
 }

@@ -59,7 +59,10 @@ def write_trace(directory: Path, size: int) -> Path:
 
 
 def report(profbpf: Path, directory: Path) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
+    """Seconds, and peak megabytes. The file is read first, or only the smaller might be cached."""
+    with (directory / "trace.json").open("rb") as file:
+        while file.read(1 << 20):
+            pass
     start = time.perf_counter()
     process = subprocess.Popen([profbpf, "report", directory], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -69,10 +72,12 @@ def report(profbpf: Path, directory: Path) -> tuple[float, float]:
 
 
 def one_round(profbpf: Path, usual: Path, large: Path) -> dict[str, float]:
-    ours, _ = report(profbpf, usual)
+    """As many bytes of the smaller as of the larger, half on each side of it."""
+    before = [report(profbpf, usual)[0] for _ in range(5)]
+    seconds, megabytes = report(profbpf, large)
+    ours = statistics.mean(before + [report(profbpf, usual)[0] for _ in range(5)])
     command: list[Any] = [sys.executable, "-c", LOAD_IN_HTA, usual]
     theirs = float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
-    seconds, megabytes = report(profbpf, large)
     return {
         "100 MB, s": ours,
         "100 MB in HolisticTraceAnalysis, s": theirs,

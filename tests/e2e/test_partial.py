@@ -61,6 +61,21 @@ def test_a_hang(trainer, profbpf):
     assert "'profbpf dump' shows where" in session.err.text
 
 
+def test_the_step_that_hangs_is_the_slowest(trainer, profbpf, report):
+    gated = trainer("plain", "--gated")
+    schedule = ["--wait=0", "--warmup=0", "--active=9", "--step-timeout=3s"]
+    session = profbpf("--pid", gated.pid, *schedule).attached()
+    for _ in range(3):
+        gated.step()
+    trace = session.trace()
+    slowest, *others = report(trace.path)["outliers"]
+
+    assert (slowest["number"], slowest["unfinished"]) == (trace.step_numbers[-1], True)
+    assert not any(other["unfinished"] for other in others)
+    assert f"Slowest step: #{slowest['number']}, unfinished after " in session.out.text
+    assert slowest["line"] in session.out.text
+
+
 def test_an_interrupt_before_the_window_writes_nothing_and_fails(trainer, profbpf):
     session = profbpf("--pid", trainer("plain", "--gated").pid).attached()
     session.process.send_signal(signal.SIGINT)

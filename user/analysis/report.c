@@ -97,15 +97,22 @@ static int compare_steps(const void *a, const void *b)
 	return COMPARE(step_duration_ns(b), step_duration_ns(a));
 }
 
+/* One that is unfinished counts too, as it may be where the job hangs. */
+static bool is_outlier(const struct summary *summary, const struct step *step)
+{
+	uint64_t median_ns = summary->median_step_ns;
+
+	return !step->is_aside &&
+	       summary->whole_steps >= (step->whole ? FEWEST_STEPS_FOR_OUTLIERS : 1) &&
+	       step_duration_ns(step) > median_ns + max_u64(median_ns / 2, LEAST_EXCESS_NS);
+}
+
 static void add_outliers(struct report *report, const struct activity *activity)
 {
-	uint64_t median_ns = report->summary.median_step_ns;
 	VEC(struct step) slow = {0};
 
 	vec_for_each (step, &activity->timeline->recording->steps) {
-		if (step_is_measured(step) &&
-		    report->summary.whole_steps >= FEWEST_STEPS_FOR_OUTLIERS &&
-		    step_duration_ns(step) > median_ns + max_u64(median_ns / 2, LEAST_EXCESS_NS))
+		if (is_outlier(&report->summary, step))
 			vec_push(&slow, *step);
 	}
 	if (slow.count)

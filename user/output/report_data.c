@@ -36,8 +36,9 @@ static void write_steps(FILE *out, const struct report *report)
 	}
 	fputs("],\n\"outliers\": [", out);
 	vec_for_each (outlier, &report->outliers) {
-		fprintf(out, "%s\n  {\"number\": %" PRIu64,
-			outlier == report->outliers.items ? "" : ",", outlier->step.number);
+		fprintf(out, "%s\n  {\"number\": %" PRIu64 ", \"unfinished\": %s",
+			outlier == report->outliers.items ? "" : ",", outlier->step.number,
+			outlier->step.whole ? "false" : "true");
 		text_write_json_after(out, ", \"cause\": ", outlier->what);
 		write_us(out, ", ", "excess_us", outlier->excess_ns);
 		text_write_json_after(out, ", \"line\": ", outlier->line);

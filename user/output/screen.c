@@ -121,9 +121,10 @@ static void write_breakdown(FILE *out, const struct report *report)
 
 char *screen_outlier(const struct outlier *outlier)
 {
-	return xasprintf("#%" PRIu64 ", %.1f ms, with %.1f ms more than usual in '%s'%s%s",
-			 outlier->step.number, units_ms(step_duration_ns(&outlier->step)),
-			 units_ms(outlier->excess_ns), outlier->what, outlier->line ? " at " : "",
+	return xasprintf("#%" PRIu64 ", %s%.1f ms, with %.1f ms more than usual in '%s'%s%s",
+			 outlier->step.number, outlier->step.whole ? "" : "unfinished after ",
+			 units_ms(step_duration_ns(&outlier->step)), units_ms(outlier->excess_ns),
+			 outlier->what, outlier->line ? " at " : "",
 			 outlier->line ? outlier->line : "");
 }
 

@@ -1,21 +1,29 @@
 /*
  * The least that any recorder in the trainer can cost: a RecordFunction callback, for the agent's
- * scopes, that reads the CPU's counter at both ends and keeps nothing. workload.py loads it,
- * together with the agent's own torch.c.
+ * scopes, that stores the address of the name, and the CPU's counter at both ends. It serves one
+ * thread, and nothing reads its ring. workload.py loads it, together with the agent's own torch.c.
  */
 #include "agent/clock.h"
 #include "agent/torch.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 
+#define RING_WORDS 4096
+
 EXPORTED void bare_callback(bool on);
 
-static volatile uint64_t ticks;
+static volatile uint64_t ring[RING_WORDS];
+static unsigned int stored;
+
+static void store(uint64_t word)
+{
+	ring[stored++ % RING_WORDS] = word;
+}
 
 static const void *begin(const struct record_function *event)
 {
-	(void)event;
-	ticks = clock_ticks();
+	store((uintptr_t)torch.name(event));
+	store(clock_ticks());
 	return NULL;
 }
 
@@ -25,7 +33,7 @@ static void end(const struct record_function *event, const struct observer_conte
 {
 	(void)event;
 	(void)context;
-	ticks = clock_ticks();
+	store(clock_ticks());
 }
 
 void bare_callback(bool on)

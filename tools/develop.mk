@@ -31,6 +31,8 @@ $(BUILD)/tests/tools/replay_activities $(BUILD)/tests/unit/test_gpu: $(AGENT_PAR
 
 $(BUILD)/tests/tools/race_rings: $(AGENT_PARTS) $(BUILD)/user/agent/writer.o
 
+$(BUILD)/tests/unit/test_pages: $(BUILD)/user/agent/pages.o
+
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 
 $(FUZZERS): %: %.o $(LIBRARY_OBJECTS)

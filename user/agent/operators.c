@@ -12,6 +12,7 @@
 
 #include "agent/allocator.h"
 #include "agent/inputs.h"
+#include "agent/pages.h"
 #include "agent/stacks.h"
 
 /* More can only have been made while the callbacks were away. */

@@ -8,15 +8,9 @@
 #include "agent/stacks.h"
 
 #include <dlfcn.h>
-#include <errno.h>
-#include <linux/futex.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
 
-#define TRIED_PAGES 1021
-#define UNLIKELY_WORD 0x9e3779b9
+#include "agent/pages.h"
 
 /* The kernel maps nothing else so near below the first thread's stack. */
 #define MAIN_STACK_BYTES (64UL << 20)
@@ -29,7 +23,7 @@ static uintptr_t main_stack_end;
 
 /* The main thread's alone. */
 static struct {
-	uint64_t readable[TRIED_PAGES];
+	struct known_pages known;
 	uint32_t session;
 	bool has_failed; /* in this stack */
 } pages;
@@ -45,35 +39,13 @@ void stacks_prepare(void)
 	own_thread_state = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
 }
 
-/* A futex wait reads its word, and is a call that every seccomp filter allows. */
-static bool is_readable(uint64_t page)
-{
-	int saved_errno = errno;
-	bool was_read = syscall(SYS_futex, page * SMALLEST_PAGE, FUTEX_WAIT_PRIVATE, UNLIKELY_WORD,
-				&(struct timespec){0}) &&
-			errno == EAGAIN;
-
-	errno = saved_errno;
-	return was_read;
-}
-
-static ALWAYS_INLINE bool has_page(uint64_t page)
-{
-	uint64_t *tried = &pages.readable[page % TRIED_PAGES];
-
-	if (!page || (*tried != page && !is_readable(page)))
-		return false;
-	*tried = page;
-	return true;
-}
-
 /* Whether so many bytes, a page at most, may be read. Nothing may be once anything has failed. */
 static ALWAYS_INLINE bool reaches(uint64_t address, size_t bytes)
 {
 	uint64_t first = address / SMALLEST_PAGE, last = (address + bytes - 1) / SMALLEST_PAGE;
 
-	pages.has_failed =
-		pages.has_failed || !has_page(first) || (last != first && !has_page(last));
+	pages.has_failed = pages.has_failed || !pages_is_readable(&pages.known, first) ||
+			   (last != first && !pages_is_readable(&pages.known, last));
 	return !pages.has_failed;
 }
 
@@ -154,7 +126,7 @@ bool stacks_write(struct writer *writer, enum stack_cause cause)
 	    main_stack_end - (uintptr_t)__builtin_frame_address(0) > MAIN_STACK_BYTES)
 		return false;
 	if (pages.session != session_id())
-		memset(pages.readable, 0, sizeof(pages.readable));
+		pages_forget(&pages.known);
 	pages.session = session_id();
 	pages.has_failed = false;
 

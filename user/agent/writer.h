@@ -10,8 +10,6 @@
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 
-#define SMALLEST_PAGE 4096
-
 /* The kernel zeroes it in a forked child, which thereby has no session. */
 struct session {
 	uint32_t id; /* 0: none */

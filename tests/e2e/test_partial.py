@@ -143,6 +143,43 @@ def test_a_full_ring_loses_operators_by_count_but_no_step(trainer, profbpf):
     assert f"{trace.info['lost_events']} events were lost" in session.err.text
 
 
+def test_losses_behind_an_unfinished_record_count_in_their_window(trainer, profbpf):
+    gated = trainer("flood", "--gated", "--before", 0)
+    gated.step()
+    schedule = ["--wait", 0, "--warmup", 0, "--active", 1]
+    session = profbpf("-v", "--pid", gated.pid, *schedule, released=True).attached()
+    with unfinished_record(session, gated):
+        gated.step()
+    session.err.find("step 0 began")
+    gated.step()
+    trace = session.trace()
+
+    assert len(trace.named("aten::neg_")) < 300_000
+    assert 2 * len(trace.named("aten::neg_")) + trace.info["lost_events"] >= 2 * 300_000
+
+
+def running_after_the_flood(trace, until):
+    *_, last = (span for span in trace.named("aten::neg_") if "Cut" not in span.args)
+    states = [state for state in trace.states if state.args["Thread"] == last.tid]
+    waits = [state for state in states if state.name != "running" and state.begin >= last.end]
+    return until - last.end - sum(wait.end - wait.begin for wait in waits)
+
+
+def test_a_scratch_directory_that_fills_up_after_an_unfinished_record(trainer, profbpf):
+    gated = trainer("flood", "--gated", "--before", 0)
+    gated.step()
+    session = profbpf("-v", "--pid", gated.pid, "--duration=1h", **with_scratch_of("2m"))
+    session.err.find("recording for")
+    with unfinished_record(session, gated):
+        gated.step()
+    trace = session.trace()
+    (end,) = trace.events("Record Window End")
+
+    assert "TMPDIR" in trace.info["warnings"][0]
+    assert 10_000 < len(trace.named("aten::neg_")) < 300_000
+    assert running_after_the_flood(trace, until=end["ts"] * 1000) < 1_000_000
+
+
 def test_a_scratch_directory_that_fills_up(trainer, profbpf):
     gated = trainer("flood", "--gated", "--before", 0)
     schedule = ["--wait", 0, "--warmup", 0]
@@ -153,10 +190,7 @@ def test_a_scratch_directory_that_fills_up(trainer, profbpf):
     assert trace.info["partial"] is True
     assert "TMPDIR" in trace.info["warnings"][0]
     assert 10_000 < len(trace.named("aten::neg_")) < 300_000
-    last, cut = trace.named("aten::neg_")[-1].end, trace.steps[0].end
-    states = [state for state in trace.states if state.args["Thread"] == trace.steps[0].tid]
-    waits = [state for state in states if state.name != "running" and state.begin >= last]
-    assert cut - last - sum(wait.end - wait.begin for wait in waits) < 1_000_000
+    assert running_after_the_flood(trace, until=trace.steps[0].end) < 1_000_000
 
 
 def test_a_window_too_large_for_memory_is_sorted_in_the_directory_that_it_filled(trainer, profbpf):

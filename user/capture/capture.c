@@ -182,7 +182,8 @@ static struct moment drain(struct capture *capture)
 	uint32_t dropped = capture->agent.session ? agent_pool_dropped(&stream->pool) : 0;
 	bool drained = programs_drain(programs, NEVER);
 
-	recorder_note_losses(&capture->recorder, before.lost, before.lost_markers, now_ns);
+	if (drained)
+		recorder_note_losses(&capture->recorder, before.lost, before.lost_markers, now_ns);
 	if (check_agent(capture) && drained)
 		agent_stream_catch_up(stream, now_ns, dropped);
 	return (struct moment){max_u64(drained ? now_ns : 0, capture->recorder.latest_ns),
@@ -434,11 +435,16 @@ void capture_poll(struct capture *capture)
 		capture_stop(capture, "the window reached its size limit (--max-window)");
 
 	if (!capture->stopped) {
-		windows_tick(windows, drain(capture));
+		uint64_t polled_ns = clock_now_ns();
+		struct moment read_until = drain(capture);
+
+		windows_tick(windows, read_until);
 
 		uint64_t now_ns = clock_now_ns();
 
-		note_resident(capture, now_ns);
+		/* The spool counts as whole up to its latest time: none may overtake the ring. */
+		if (read_until.time_ns >= polled_ns)
+			note_resident(capture, read_until.time_ns);
 		/* Records that wait in memory would be lost if another writer filled the disk. */
 		if (windows->open)
 			spool_flush(&capture->recorder.spool);

@@ -1,7 +1,7 @@
 /*
  * The shallowest depth: one trainer's steps, and a few samples of its Python stack, for as long as
  * it runs. Only labels and backward are probed, and nothing is spooled. Poll it a few times a
- * second, and when `wake` is written, its ring is signalled or a child exits.
+ * second, and when `wake` is written, its bell rings or a child exits.
  */
 #pragma once
 

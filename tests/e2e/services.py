@@ -160,4 +160,4 @@ class Machine(Process):
 
 
 def inner_pid(trainer):
-    return int(trainer.out.find(r"ready (\d+)")[1])
+    return int(trainer.wait_until_ready().out.find(r"ready (\d+)")[1])

@@ -196,13 +196,13 @@ def test_a_scratch_directory_that_fills_up(trainer, profbpf):
 def test_a_window_too_large_for_memory_is_sorted_in_the_directory_that_it_filled(trainer, profbpf):
     gated = trainer("flood", "--gated", "--before", 0)
     options = ["--wait", 0, "--warmup", 0, "--active", 99, "--to", "none"]
-    session = profbpf("--pid", gated.pid, *options, released=True, **with_scratch_of("80m"))
+    session = profbpf("--pid", gated.pid, *options, released=True, **with_scratch_of("176m"))
     session.attached().pump(gated)
 
     assert session.wait() == 0, session.err.text
     assert "TMPDIR" in session.err.text
     (row,) = (row for row in session.table() if row["Name"] == "aten::neg_")
-    assert int(row["# of Calls"]) > 1_200_000
+    assert int(row["# of Calls"]) > 2_700_000
 
 
 def test_a_window_that_reaches_its_size_limit(trainer, profbpf, source):

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "base/io.h"
+#include "timeline/packing.h"
 #include "timeline/sorter.h"
 #include "unit.h"
 
@@ -63,6 +64,37 @@ TEST(spans_come_back_whole_and_equal_ones_in_their_order)
 	}
 }
 
+static size_t packed_size(struct span span, struct span before)
+{
+	char packed[MAX_PACKED_BYTES];
+
+	span.origin_ns = span.begin_ns;
+
+	const char *end = span_pack(packed, &span, &before);
+
+	assert_ptr_equal(span_unpack(packed, &before), end);
+	assert_memory_equal(&before, &span, sizeof(span));
+	return (size_t)(end - packed);
+}
+
+TEST(only_what_fits_a_brief_becomes_one)
+{
+	const uint64_t at = 1ULL << 40, far = 1U << BRIEF_TIME_BITS;
+	const uint32_t many = 1U << BRIEF_NAME_BITS;
+	const struct span before = {at, at, .tid = 7};
+	const struct span largest = {at + far - 1, at + 2 * (far - 1), .tid = 7, .name = many - 1};
+	const struct span too_large[] = {
+		{at + far, at + far, .tid = 7},	  {at, at + far, .tid = 7},
+		{at, at, .tid = 7, .name = many}, {at, at, .tid = 8},
+		{at - 1, at, .tid = 7},		  {at, at - 1, .tid = 7},
+	};
+
+	assert_int_equal(packed_size(before, before), 10);
+	assert_int_equal(packed_size(largest, before), 10);
+	for (size_t i = 0; i < ARRAY_SIZE(too_large); i++)
+		assert_int_equal(packed_size(too_large[i], before), 26);
+}
+
 static int by_falling_name(const struct span *a, const struct span *b)
 {
 	return COMPARE(b->name, a->name);
@@ -120,6 +152,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(spans_come_back_whole_and_equal_ones_in_their_order),
+		cmocka_unit_test(only_what_fits_a_brief_becomes_one),
 		cmocka_unit_test(a_given_order_holds_within_runs_and_between_them),
 		cmocka_unit_test(two_sorters_share_a_file),
 		cmocka_unit_test(a_failure_does_not_pass_for_the_end),

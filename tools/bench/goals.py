@@ -8,6 +8,7 @@ from bench import Run, spread
 from scale import Scale
 
 EVICTED_BYTES = 50 << 20
+MOST_GROWTH = 1.25
 
 
 @dataclass
@@ -91,13 +92,15 @@ def goals_of_turns(rounds: list[dict[str, float]]) -> list[Goal]:
 def goals_of_scale(source: str, rounds: list[Scale]) -> list[Goal]:
     """A machine that takes page cache away undoes a large trace's head start, not a small one's."""
     name = f"{source}, 10 M events"
-    was_evicted = all(one.reread_bytes > EVICTED_BYTES for one in rounds)
+    was_evicted = all(
+        one.reread_bytes > EVICTED_BYTES for one in rounds if one.growth > MOST_GROWTH
+    )
     growths = [one.growth for one in rounds]
     return [
         Goal(f"{name}: lost", [sum(one.lost for one in rounds)], 0),
         Goal(f"{name}: resident MB", [one.resident_bytes / 2**20 for one in rounds], 128),
-        Goal(f"{name}: time each / 1 M's", growths, 1.25, is_machines_doing=was_evicted),
-        Goal(f"{name}: the same in user time", [one.own_growth for one in rounds], 1.25),
+        Goal(f"{name}: time each / 1 M's", growths, MOST_GROWTH, is_machines_doing=was_evicted),
+        Goal(f"{name}: the same in user time", [one.own_growth for one in rounds], MOST_GROWTH),
     ]
 
 

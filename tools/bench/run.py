@@ -96,9 +96,10 @@ def measure_scales(args: argparse.Namespace, scratch: Path) -> list[Goal]:
     for source in sources:
         scales = [one[source] for one in rounds]
         seconds = spread([one.export_ns for one in scales], 1e9, 1)
-        reread = spread([one.reread_bytes for one in scales], 2**20)
-        print(f"{source:8}{scales[0].events:>12,.0f} events, to the file in {seconds} s", end="")
-        print(f"; {reread} MB had left the page cache")
+        print(f"{source:8}{scales[0].events:>12,.0f} events, to the file in {seconds} s")
+        for one in scales:
+            evicted = f"{one.reread_bytes / 2**20:.0f} MB had left the page cache"
+            print(f"{one.growth:12.2f} times as long for each as with 1 M; {evicted}")
         goals += goals_of_scale(source, scales)
     return goals
 

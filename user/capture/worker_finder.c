@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "target/discovery.h"
+#include "target/family.h"
 
 #define MAX_JUDGED 4096
 #define WORKER_FUNCTION "_worker_loop"
@@ -44,7 +45,7 @@ static void list_offspring(struct worker_finder *finder, uint64_t now_ns)
 	pid_list pids = {0};
 	struct map judged = {0};
 
-	process_list_children(finder->probes->process, &pids);
+	family_list_children(finder->probes->process, &pids);
 	for (size_t i = 0, children = pids.count; i < min_u64(pids.count, MAX_JUDGED); i++) {
 		struct found_worker child = {
 			.torch.fd = -1, .unborn_ns = finder->looked_ns, .found_ns = now_ns};
@@ -54,7 +55,7 @@ static void list_offspring(struct worker_finder *finder, uint64_t now_ns)
 		if (process_open(&child.process, (pid_t)pid))
 			continue;
 		if (i < children && discovery_is_fork_server(&child.process))
-			process_list_children(&child.process, &pids);
+			family_list_children(&child.process, &pids);
 		child.is_grandchild = i >= children;
 		if (map_find(&finder->judged, pid))
 			process_close(&child.process);

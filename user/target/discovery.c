@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "base/log.h"
+#include "target/family.h"
 #include "target/job.h"
 #include "target/libraries.h"
 
@@ -26,7 +27,7 @@ static void find_below(const struct process *top, bool needs_rank, pid_list *fou
 {
 	pid_list queue = {0};
 
-	process_list_children(top, &queue);
+	family_list_children(top, &queue);
 	for (size_t i = 0; i < queue.count && i < MAX_DESCENDANTS; i++) {
 		cleanup(process_close) struct process process;
 
@@ -36,7 +37,7 @@ static void find_below(const struct process *top, bool needs_rank, pid_list *fou
 		    (!needs_rank || has_rank(&process)))
 			vec_push(found, process.pid);
 		else
-			process_list_children(&process, &queue);
+			family_list_children(&process, &queue);
 	}
 	vec_free(&queue);
 }
@@ -183,7 +184,7 @@ void discovery_find_siblings(const struct process *rank, pid_list *siblings)
 	job_read(&job, rank);
 	if (!process_open(&parent, (pid_t)process_thread_status(rank, rank->pid, "PPid")) &&
 	    job.rank >= 0)
-		process_list_children(&parent, &children);
+		family_list_children(&parent, &children);
 	vec_for_each (pid, &children) {
 		cleanup(process_close) struct process child;
 		cleanup(job_free) struct job other = {0};

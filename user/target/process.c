@@ -225,19 +225,3 @@ char process_thread_state(const struct process *process, uint32_t tid)
 	process_read_stat(process->dir, path, &stat);
 	return stat.state;
 }
-
-/* /proc/PID/task/TID/children would be quicker, but many kernels are built without it. */
-void process_list_children(const struct process *process, pid_list *children)
-{
-	DIR *proc = opendir("/proc");
-
-	if (!proc)
-		return;
-	for (const struct dirent *entry; (entry = readdir(proc));) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0 && process_parent_of(pid) == process->pid)
-			vec_push(children, pid);
-	}
-	closedir(proc);
-}

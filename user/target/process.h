@@ -68,6 +68,5 @@ int64_t process_clock_offset_ns(const struct process *process);
 /* The id that a thread has in its own pid namespace; 0 if it is gone. */
 uint32_t process_inner_thread_id(const struct process *process, uint32_t tid);
 
-/* Each appends. */
+/* It appends. */
 void process_list_threads(const struct process *process, thread_names *threads);
-void process_list_children(const struct process *process, pid_list *children);

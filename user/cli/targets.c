@@ -43,7 +43,7 @@ static int add_trainer(struct targets *targets, pid_t pid)
 		return process_report(pid, error);
 	job_read(&target.job, &target.process);
 	vec_push(&targets->list, target);
-	return discovery_require_torch(&vec_last(&targets->list)->process);
+	return 0;
 }
 
 /* A login shell, or pid 1, may stand above any number of jobs. */
@@ -69,8 +69,8 @@ int targets_add(struct targets *targets, pid_t pid)
 
 	if (error)
 		return process_report(pid, error);
-	discovery_find_ranks(&process, &ranks);
 
+	bool has_torch = discovery_find_ranks(&process, &ranks);
 	size_t before = targets->list.count, count = ranks.count;
 
 	if (!count && discovery_is_launcher(&process))
@@ -78,8 +78,10 @@ int targets_add(struct targets *targets, pid_t pid)
 				 "pid %d (%s) is a launcher, and no rank of it has loaded torch "
 				 "yet; try again",
 				 pid, process.name);
-	if (!count)
-		return add_trainer(targets, pid);
+	if (!count) {
+		error = has_torch ? 0 : discovery_require_torch(&process);
+		return error ? error : add_trainer(targets, pid);
+	}
 	for (size_t i = 0; i < count && !error; i++)
 		error = add_trainer(targets, ranks.items[i]);
 	vec_free(&ranks);

@@ -54,7 +54,7 @@ pid_t discovery_find_below(const struct process *parent)
 	return first;
 }
 
-void discovery_find_ranks(const struct process *launcher, pid_list *ranks)
+bool discovery_find_ranks(const struct process *launcher, pid_list *ranks)
 {
 	bool has_torch = process_has_library(launcher, LIBTORCH) > 0;
 
@@ -62,6 +62,7 @@ void discovery_find_ranks(const struct process *launcher, pid_list *ranks)
 		find_below(launcher, true, ranks);
 	if (!has_torch && !ranks->count)
 		find_below(launcher, false, ranks);
+	return has_torch;
 }
 
 static const char *next_word(const char *word)

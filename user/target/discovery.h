@@ -14,9 +14,9 @@ int discovery_require_torch(const struct process *process);
 
 /*
  * Appends the trainers that it stands for: its descendants with torch and a RANK, or if it has no
- * torch itself, those with torch. None if it is a trainer itself.
+ * torch itself, those with torch. None if it is a trainer itself. Returns whether it has torch.
  */
-void discovery_find_ranks(const struct process *launcher, pid_list *ranks);
+bool discovery_find_ranks(const struct process *launcher, pid_list *ranks);
 
 /* Whether it is one of the well-known ones, which may not have started its ranks yet. */
 bool discovery_is_launcher(const struct process *process);

@@ -50,6 +50,7 @@ class Run:
     window: tuple[float, float] = (0, float("inf"))
     usual: float = 0
     facts: dict[str, float] = field(default_factory=dict)
+    around: list["Run"] = field(default_factory=list)  # stretches whose loss counts too
 
     def steps(self) -> list[int]:
         first, last = self.window
@@ -62,7 +63,8 @@ class Run:
         return statistics.mean(self.steps()) - self.usual
 
     def time_lost(self) -> float:
-        return self.ended - self.began - self.usual * (len(self.edges) - 1)
+        runs = self, *self.around
+        return sum(run.ended - run.began - self.usual * (len(run.edges) - 1) for run in runs)
 
     def longest_stall(self) -> float:
         """A change of pace is no stall, so each step is held against the slower of its sides."""
@@ -122,12 +124,13 @@ class Bench:
         return f"bare {steps} {self.build.resolve()}/tools/bench/bare_callback.so"
 
     def empty_probes(self) -> Run:
-        """The steps show their hits alone. Placing is timed apart, on a running trainer."""
+        """As under profbpf, the trainer runs on while they are placed and removed."""
         self.send("free")
         with self.under_empty_probes() as placing:
-            self.ask("")
+            before = self.ask("")
             run = self.ask(f"steps {WINDOW_STEPS}")
-        run.facts = {"armed": placing}
+            self.send("free")
+        run.facts, run.around = {"armed": placing}, [before, self.ask("")]
         return run
 
     def torch_profiler(self, kind: str, steps: int = WINDOW_STEPS) -> Run:

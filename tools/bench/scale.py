@@ -1,6 +1,7 @@
 """A window of ten million events, beside one of a million."""
 
 import math
+import mmap
 import os
 import time
 from pathlib import Path
@@ -12,6 +13,8 @@ SPAN = b'"ph": "X"'
 # A virtual machine may hand freed memory back to its host within seconds. Until then, a file fills
 # it several times as fast, which would favour the window that follows a large trace's removal.
 RECLAIM_SECONDS = 10
+# Some hundreds of megabytes stay for longer, which is enough for the small trace alone.
+BALLAST_BYTES = 1 << 30
 
 
 class Scale(NamedTuple):
@@ -57,7 +60,9 @@ def capture(bench: Bench, steps: int, *options: str) -> dict[str, float]:
 
     bench.trace.unlink(missing_ok=True)
     time.sleep(RECLAIM_SECONDS)
-    run = bench.profbpf(*window(steps), *options, observe=observe)
+    with mmap.mmap(-1, BALLAST_BYTES) as ballast:
+        ballast[:: mmap.PAGESIZE] = bytes(BALLAST_BYTES // mmap.PAGESIZE)
+        run = bench.profbpf(*window(steps), *options, observe=observe)
     return run.facts | seen | {"events": bench.count_in_trace(SPAN)}
 
 

@@ -174,7 +174,10 @@ static void write_beginning(struct writer *writer, const struct record_function 
 	if (!writer_reserve(writer, record.size) ||
 	    ((session->wanted & AGENT_INPUTS) && !append_inputs(writer, event, &record)))
 		return;
-	memcpy(writer->chunk->bytes + writer->used + sizeof(record), name, record.detail);
+	length = record.detail;
+	/* Where GCC knows a bound it copies by `rep movs`, which takes 20 ns to get going. */
+	__asm__("" : "+r"(length));
+	memcpy(writer->chunk->bytes + writer->used + sizeof(record), name, length);
 	writer_commit(writer, record);
 }
 

@@ -64,6 +64,7 @@ static void end_thread(void *state)
 {
 	struct thread *thread = state;
 
+	seats_leave(&session->seats);
 	writer_close(&thread->writer);
 	free(thread);
 }
@@ -77,12 +78,21 @@ static APART struct thread *begin_thread(void)
 		free(thread);
 		thread = NULL;
 	}
-	if (thread)
+	if (thread) {
 		thread->exceptions = torch.exception_globals();
-	else
+		seats_take(&session->seats, thread);
+	} else {
 		__atomic_fetch_add(&session->memory->ring.lost, 1, __ATOMIC_RELAXED);
+	}
 	errno = saved_errno;
 	return thread;
+}
+
+static ALWAYS_INLINE struct thread *known_thread(void)
+{
+	struct thread *thread = seats_find(&session->seats);
+
+	return thread ? thread : pthread_getspecific(thread_key);
 }
 
 /* NULL unless there is a session. */
@@ -94,7 +104,7 @@ static ALWAYS_INLINE struct thread *recording_thread(void)
 		return NULL;
 	}
 
-	struct thread *thread = pthread_getspecific(thread_key);
+	struct thread *thread = known_thread();
 
 	return thread ? thread : begin_thread();
 }
@@ -351,7 +361,7 @@ static void end(const struct record_function *event, const struct observer_conte
 		return;
 	}
 
-	struct thread *thread = pthread_getspecific(thread_key);
+	struct thread *thread = known_thread();
 
 	if (!thread || !thread->busy)
 		return;

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "agent/clock.h"
+#include "agent/seats.h"
 #include "agent_records.h"
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
@@ -18,6 +19,7 @@ struct session {
 	struct counter_rate counter;
 	struct agent_memory *memory;
 	struct python_layout python;
+	struct seats seats;
 };
 
 extern struct session *session __attribute__((visibility("hidden")));

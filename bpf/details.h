@@ -55,7 +55,9 @@ static __always_inline bool is_in_operator(const struct thread_state *thread)
 	return thread->top_depth || (thread->agent_busy && (__u32)peek(thread->agent_busy));
 }
 
-/* In inputs.bpf.c and python.bpf.c. */
+/* Each is defined in one .bpf.c, and used in others. */
 int put_argument(struct scratch *scratch, const struct argument_plan *plan);
 __u32 fetch_outcome(struct thread_state *thread);
 int send_stack(struct thread_state *thread, __u32 cause);
+int send_state_of(__u32 tid, const struct state_details *details);
+int check_collector(void);

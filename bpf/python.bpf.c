@@ -210,10 +210,12 @@ int on_sample(const struct perf_event_context *event)
 {
 	struct thread_state *thread = this_thread();
 
-	if (event->sample_period == SPOT_PERIOD_NS)
+	if (event->sample_period == SPOT_PERIOD_NS) {
 		send_stack(thread, STACK_SPOT);
-	else if (thread && !thread->leading && !is_in_operator(thread))
+		check_collector();
+	} else if (thread && !thread->leading && !is_in_operator(thread)) {
 		send_stack(thread,
 			   event->sample_period == SWITCH_PERIOD ? STACK_ASLEEP : STACK_SAMPLE);
+	}
 	return 0;
 }

@@ -110,18 +110,3 @@ int on_waking(const __u64 *arguments)
 						  .waker = followed(waker) ? id_of(waker) : 0});
 	return 0;
 }
-
-/* For a watchpoint on the flag, which fires once it has been written. */
-SEC("?perf_event")
-int on_collector(const void *context)
-{
-	bool is_collecting = (__u32)peek(settings.collecting);
-
-	(void)context;
-	if (is_collecting)
-		send_stack(this_thread(), STACK_PAUSE);
-	send_state(bpf_get_current_task_btf(),
-		   (struct state_details){.change = is_collecting ? CHANGE_COLLECTING
-								  : CHANGE_COLLECTED});
-	return 0;
-}

@@ -35,6 +35,8 @@ enum site_role {
 	SITE_FUNCTION, /* only a record: the code of --step function was read, by `caller` */
 	SITE_CATCH,    /* a C++ handler begins */
 	SITE_AGENT,    /* its hook; as a record, the thread has taken the chunk in `object` */
+	SITE_COLLECTOR_ENTER, /* of garbage, in CPython */
+	SITE_COLLECTOR_EXIT,
 	SITE_DEVICE_MEMORY,
 	SITE_CUDA_ENTER,
 	SITE_CUDA_ENTER_ONLY, /* of a function whose exits could not be found */
@@ -193,11 +195,11 @@ struct site_plan {
 
 /* What the loader tells the programs while they run. */
 struct probe_settings {
-	__u64 node_enter, node_links[2], allocate, device_memory; /* sites */
-	__u64 function_type;					  /* torch._C._FunctionBase */
-	__u64 stop_iteration;					  /* the class */
-	__u64 agent_dropped; /* where the trainer has that count */
-	__u64 collecting;    /* CPython's flag for its garbage collector */
+	__u64 node_enter, node_links[2], allocate, device_memory, collector_enter; /* sites */
+	__u64 function_type;  /* torch._C._FunctionBase */
+	__u64 stop_iteration; /* the class */
+	__u64 agent_dropped;  /* where the trainer has that count */
+	__u64 collecting;     /* CPython's flag for its garbage collector */
 	struct tensor_layout tensors;
 	struct python_layout python;
 	__u32 with_stacks; /* of operators, beside those of fetches */
@@ -220,6 +222,8 @@ struct probe_counters {
 	__u32 offspring; /* children made in any way, and theirs; not counted for a watch */
 	__u32 execs;
 	__u32 hits; /* counted only for a watch */
+	/* The latest sample at which CPython's flag for its collector belied the probes. */
+	__u64 collection_missed_ns;
 };
 
 _Static_assert(sizeof(struct rec_header) == 16, "layout is shared with BPF");

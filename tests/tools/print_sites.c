@@ -1,5 +1,5 @@
-/* print_sites LIBRARY [arguments|cuda]: a line per site, "address role emulated name", for checking
- * by other means.
+/* print_sites LIBRARY [arguments|cuda|python]: a line per site, "address role emulated name", for
+ * checking by other means.
  */
 #include <fcntl.h>
 #include <inttypes.h>
@@ -18,6 +18,14 @@ static void print_cuda(struct sites *sites, const struct elf_file *elf)
 		       cuda_function_at(site->name)->name);
 }
 
+static void print_python(struct sites *sites, const struct elf_file *elf)
+{
+	sites_find(sites, elf, (struct site_query){.kind = QUERY_PYTHON_LIBRARY});
+	vec_for_each (site, &sites->list)
+		printf("%" PRIx64 " %s %d -\n", elf_file_address_of(elf, site->offset),
+		       site->role == SITE_COLLECTOR_ENTER ? "enter" : "exit", site->emulated);
+}
+
 int main(int argc, char **argv)
 {
 	cleanup_fd int fd = argc >= 2 ? open(argv[1], O_RDONLY) : -1;
@@ -28,6 +36,10 @@ int main(int argc, char **argv)
 		return 1;
 	if (argc == 3 && strcmp(argv[2], "cuda") == 0) {
 		print_cuda(&sites, elf);
+		return 0;
+	}
+	if (argc == 3 && strcmp(argv[2], "python") == 0) {
+		print_python(&sites, elf);
 		return 0;
 	}
 	sites_find(&sites, elf,

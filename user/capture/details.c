@@ -9,7 +9,6 @@
 void details_deinit(struct details *details)
 {
 	sampler_close(&details->sampler);
-	sampler_close(&details->collector);
 	stack_reader_deinit(&details->stacks);
 	messages_free(&details->limits);
 }
@@ -43,6 +42,21 @@ int details_find_python(const struct probes *probes, struct python *python)
 	return details_find_python_in(probes, probes->process, probes->libraries, python);
 }
 
+static void prepare_collector(struct details *details, struct probes *probes)
+{
+	bool is_in_program = probes->found[QUERY_PYTHON_PROGRAM]
+				     .landmarks.symbols[LANDMARK_PYTHON_RUNTIME]
+				     .address;
+
+	if (probes_use_collector(probes,
+				 is_in_program ? QUERY_PYTHON_PROGRAM : QUERY_PYTHON_LIBRARY))
+		vec_push(&details->limits,
+			 xstrdup("garbage collection: this CPython's collector was not found"));
+	else
+		programs_settings(probes->programs)->collecting =
+			python_collecting_flag(&details->stacks.python);
+}
+
 /* Phases need it too, but do without in silence. */
 static void prepare_python(struct details *details, struct probes *probes)
 {
@@ -69,14 +83,7 @@ static void prepare_python(struct details *details, struct probes *probes)
 			 programs_fd(probes->programs, PROGRAM_SAMPLES), settings->with_stacks))
 		give_up(details, probes,
 			"Python time between operators: the kernel refused to sample the threads");
-	settings->collecting = python_collecting_flag(python);
-	details->has_collector = settings->collecting &&
-				 !sampler_watch(&details->collector, probes->process,
-						programs_fd(probes->programs, PROGRAM_COLLECTOR),
-						settings->collecting, false);
-	if (!details->has_collector)
-		vec_push(&details->limits,
-			 xstrdup("garbage collection: it needs one of x86-64's watchpoints"));
+	prepare_collector(details, probes);
 }
 
 bool details_prepare(struct details *details, struct probes *probes, bool may_wait)
@@ -119,7 +126,6 @@ struct probe_state details_poll(struct details *details, struct probes *probes,
 		settings->generation += recording;
 		settings->recording = recording;
 		sampler_run(&details->sampler, recording);
-		sampler_run(&details->collector, recording);
 		if (programs_follow_scheduler(probes->programs, recording) &&
 		    !details->lacks_states) {
 			give_up(details, probes,

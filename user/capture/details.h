@@ -13,8 +13,8 @@ struct details {
 	struct content content; /* what is still on */
 	messages limits;
 	struct stack_reader stacks;
-	struct sampler sampler, collector;
-	bool prepared, has_python, lacks_states, has_collector;
+	struct sampler sampler;
+	bool prepared, has_python, lacks_states;
 	uint64_t recording_since_ns;
 };
 

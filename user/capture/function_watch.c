@@ -11,9 +11,21 @@
 /* Reads that lie further apart are of two calls, even if the thread was preempted. */
 #define ONE_CALL_NS (20 * NS_PER_MS)
 
+#define NOTABLE_SLOWDOWN 2
+
 void function_watch_deinit(struct function_watch *watch)
 {
 	sampler_close(&watch->watchpoints);
+}
+
+char *function_watch_warning(const struct function_watch *watch)
+{
+	if (watch->slowdown < NOTABLE_SLOWDOWN)
+		return NULL;
+	return xasprintf("--step function: needs a watchpoint, under which this CPU takes up to %u "
+			 "times as long to copy, clear and read in memory, from attaching to "
+			 "leaving; --step label:NAME and --duration need none",
+			 watch->slowdown);
 }
 
 static int start(struct function_watch *watch, const struct python *python, int program,
@@ -21,7 +33,7 @@ static int start(struct function_watch *watch, const struct python *python, int 
 {
 	pid_t pid = python->process->pid;
 	int error = sampler_watch(&watch->watchpoints, python->process, program,
-				  python_first_instruction(python, watch->found.code), true);
+				  python_first_instruction(python, watch->found.code));
 
 	if (error)
 		return log_error(
@@ -30,8 +42,16 @@ static int start(struct function_watch *watch, const struct python *python, int 
 			"none (%s); use --step label:NAME or --duration",
 			pid, strerror(-error));
 	sampler_run(&watch->watchpoints, true);
-	watch->was_found = true;
 	log_info("pid %d: watching %s at %s:%d", pid, code->name, code->file, code->first_line);
+	if (watch->was_found)
+		return 0;
+	watch->was_found = true;
+	watch->slowdown = sampler_watch_slowdown();
+
+	cleanup_free char *warning = function_watch_warning(watch);
+
+	if (warning)
+		log_info("pid %d: %s", pid, warning);
 	return 0;
 }
 

@@ -88,6 +88,7 @@ static void describe_probes(const struct capture *capture, struct recording *rec
 static void describe(struct capture *capture, struct recording *recording)
 {
 	const char *rule = steps_rule(capture->steps);
+	char *slowing = function_watch_warning(&capture->function);
 	messages *limits = &recording->not_measured;
 
 	recording->spool = capture->recorder.spool.fd;
@@ -102,6 +103,8 @@ static void describe(struct capture *capture, struct recording *recording)
 	recording->world_size = capture->world_size;
 	recording->step_rule = xstrdup(rule ? rule : "none: no step markers were seen");
 
+	if (slowing)
+		vec_push(&recording->warnings, slowing);
 	if (capture->windows.fell_back)
 		vec_push(&recording->warnings, xstrdup("this is a time window, because no step "
 						       "ended in time (--step-timeout)"));

@@ -13,17 +13,17 @@
 
 static const struct {
 	const char *name;
-	enum library_kind library;
 	enum program_kind program;
 } GROUPS[GROUP_COUNT] = {
-	[GROUP_MARKERS] = {"marker", LIBRARY_TORCH, PROGRAM_MARKERS},
-	[GROUP_CATCH] = {"catch", LIBRARY_RUNTIME, PROGRAM_MARKERS},
-	[GROUP_LABEL_PAIRING] = {"label pairing", LIBRARY_TORCH, PROGRAM_MARKERS},
-	[GROUP_LABEL_RELEASE] = {"label release", LIBRARY_TORCH, PROGRAM_MARKERS},
-	[GROUP_AGENT] = {"agent", LIBRARY_AGENT, PROGRAM_MARKERS},
-	[GROUP_OPERATORS] = {"operator", LIBRARY_TORCH, PROGRAM_OPERATORS},
-	[GROUP_MEMORY] = {"memory", LIBRARY_C10, PROGRAM_MEMORY},
-	[GROUP_ALLOCATIONS] = {"allocation", LIBRARY_C10, PROGRAM_MEMORY},
+	[GROUP_MARKERS] = {"marker", PROGRAM_MARKERS},
+	[GROUP_CATCH] = {"catch", PROGRAM_MARKERS},
+	[GROUP_LABEL_PAIRING] = {"label pairing", PROGRAM_MARKERS},
+	[GROUP_LABEL_RELEASE] = {"label release", PROGRAM_MARKERS},
+	[GROUP_AGENT] = {"agent", PROGRAM_MARKERS},
+	[GROUP_COLLECTOR] = {"garbage collector", PROGRAM_COLLECTOR},
+	[GROUP_OPERATORS] = {"operator", PROGRAM_OPERATORS},
+	[GROUP_MEMORY] = {"memory", PROGRAM_MEMORY},
+	[GROUP_ALLOCATIONS] = {"allocation", PROGRAM_MEMORY},
 };
 
 /* LIBRARY_TORCH where none is given. */
@@ -134,6 +134,9 @@ static enum probe_group group_of(enum site_role role)
 		return GROUP_LABEL_RELEASE;
 	case SITE_AGENT:
 		return GROUP_AGENT;
+	case SITE_COLLECTOR_ENTER:
+	case SITE_COLLECTOR_EXIT:
+		return GROUP_COLLECTOR;
 	case SITE_CATCH:
 		return GROUP_CATCH;
 	default:
@@ -172,7 +175,8 @@ int probes_create_set(struct probes *probes, const struct library *library,
 	return 0;
 }
 
-static int create_set(struct probes *probes, const struct sites *sites, enum probe_group group)
+static int create_set(struct probes *probes, const struct sites *sites, enum library_kind library,
+		      enum probe_group group)
 {
 	cleanup(sites_free) struct sites chosen = {0};
 
@@ -186,7 +190,7 @@ static int create_set(struct probes *probes, const struct sites *sites, enum pro
 		if (group_of(site->role) == group && !(is_extra && only_steps(probes)))
 			vec_push(&chosen.list, *site);
 	}
-	return probes_create_set(probes, &probes->libraries[GROUPS[group].library], &chosen,
+	return probes_create_set(probes, &probes->libraries[library], &chosen,
 				 GROUPS[group].program, GROUPS[group].name, &probes->sets[group]);
 }
 
@@ -200,7 +204,15 @@ int probes_use_agent(struct probes *probes, uint64_t hook)
 		return -ENOENT;
 	vec_push(&sites.list,
 		 (struct site){.offset = library_offset_of(library, hook), .role = SITE_AGENT});
-	return create_set(probes, &sites, GROUP_AGENT);
+	return create_set(probes, &sites, LIBRARY_AGENT, GROUP_AGENT);
+}
+
+int probes_use_collector(struct probes *probes, enum site_query_kind python)
+{
+	return sites_have(&probes->found[python], SITE_COLLECTOR_ENTER)
+		       ? create_set(probes, &probes->found[python], SEARCHED[python],
+				    GROUP_COLLECTOR)
+		       : -ENOENT;
 }
 
 static int collect_sites(struct probes *probes, enum site_query_kind kind)
@@ -212,8 +224,10 @@ static int collect_sites(struct probes *probes, enum site_query_kind kind)
 
 	if (error)
 		return error == -EAGAIN ? 0 : error;
-	for (int group = 0; group < GROUP_COUNT && !error; group++)
-		error = create_set(probes, &probes->found[kind], group);
+	for (int group = 0; group < GROUP_COUNT && !error; group++) {
+		if (group != GROUP_COLLECTOR) /* a process may have two CPythons, and run one */
+			error = create_set(probes, &probes->found[kind], SEARCHED[kind], group);
+	}
 	if (!error && ((kind == QUERY_OPERATORS && !probes->sets[GROUP_OPERATORS]) ||
 		       (kind == QUERY_MARKERS && !probes->sets[GROUP_MARKERS])))
 		return log_error(-ENOEXEC,
@@ -252,6 +266,7 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 	probe_set_want(sets[GROUP_AGENT], true);
 	probe_set_want(sets[GROUP_LABEL_RELEASE], true);
 	probe_set_want(sets[GROUP_CATCH], true);
+	probe_set_want(sets[GROUP_COLLECTOR], true);
 	/* A label that is seen to begin must be seen to end. */
 	if (is_complete(probes, GROUP_LABEL_PAIRING))
 		probe_set_want(sets[GROUP_MARKERS], true);
@@ -341,6 +356,8 @@ struct probe_state probes_window_state(const struct probes *probes,
 {
 	struct probe_state state = *operators;
 
+	if (!is_complete(probes, GROUP_COLLECTOR))
+		state.complete_since_ns = NEVER;
 	if (probes->sets[GROUP_MEMORY])
 		probe_state_join(&state, probe_set_state(probes->sets[GROUP_MEMORY]));
 	if (probes->sets[GROUP_ALLOCATIONS] && !probes->agent_sees_allocations)

@@ -12,6 +12,7 @@ enum probe_group {
 	GROUP_LABEL_PAIRING, /* until the release site is proven: see label_exit.h */
 	GROUP_LABEL_RELEASE,
 	GROUP_AGENT,	 /* its hook */
+	GROUP_COLLECTOR, /* CPython's, of garbage */
 	GROUP_OPERATORS, /* these three only around a window */
 	GROUP_MEMORY,	 /* frees, and CUDA's blocks */
 	GROUP_ALLOCATIONS,
@@ -66,6 +67,9 @@ bool probes_ready(const struct probes *probes);
 
 /* Probes the agent's hook, and from then on never the operators. -ENOENT if it is no agent's. */
 int probes_use_agent(struct probes *probes, uint64_t hook);
+
+/* Probes the garbage collector of that query's CPython. -ENOENT if it was not found. */
+int probes_use_collector(struct probes *probes, enum site_query_kind python);
 
 /* Tells the programs of the sites, and makes a set of them if there are any. Reports a failure. */
 int probes_create_set(struct probes *probes, const struct library *library,

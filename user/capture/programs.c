@@ -265,7 +265,11 @@ static int add_site(struct programs *programs, struct plan_batch *batch, const s
 	case SITE_ALLOCATE:
 		settings->allocate = address;
 		return 0;
+	case SITE_COLLECTOR_ENTER:
+		settings->collector_enter = address;
+		return 0;
 	case SITE_FREE:
+	case SITE_COLLECTOR_EXIT:
 		return 0;
 	case SITE_DEVICE_MEMORY:
 		settings->device_memory = address;

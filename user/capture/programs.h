@@ -23,9 +23,9 @@ enum program_kind {
 	PROGRAM_OPERATORS,
 	PROGRAM_MEMORY,
 	PROGRAM_CUDA,
+	PROGRAM_COLLECTOR,
 	PROGRAM_SAMPLES, /* from here on, for perf events */
 	PROGRAM_FUNCTION,
-	PROGRAM_COLLECTOR,
 	PROGRAM_SWITCH, /* these two attach themselves */
 	PROGRAM_WAKING,
 	PROGRAM_COUNT,

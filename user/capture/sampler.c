@@ -6,7 +6,10 @@
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
+#include "base/clock.h"
 #include "stack_records.h"
+
+#define MEMSET_TRIES 32
 
 /* On arm64 one fires before the access, and some kernels would then repeat it for ever. */
 #if defined(__x86_64__)
@@ -101,20 +104,50 @@ int sampler_open_thread(struct sampler *sampler, uint32_t tid, int program, uint
 						  .sample_period = period_ns});
 }
 
-int sampler_watch(struct sampler *sampler, const struct process *process, int program,
-		  uint64_t address, bool with_reads)
+static struct perf_event_attr watchpoint_at(uint64_t address)
 {
-	const struct perf_event_attr watchpoint = {
+	return (struct perf_event_attr){
 		.type = PERF_TYPE_BREAKPOINT,
-		.bp_type = with_reads ? HW_BREAKPOINT_RW : HW_BREAKPOINT_W,
+		.bp_type = HW_BREAKPOINT_RW,
 		.bp_addr = address,
 		.bp_len = HW_BREAKPOINT_LEN_1,
 		.sample_period = 1,
 		.exclude_kernel = true,
 	};
+}
+
+int sampler_watch(struct sampler *sampler, const struct process *process, int program,
+		  uint64_t address)
+{
+	const struct perf_event_attr watchpoint = watchpoint_at(address);
 
 	return HAS_SAFE_WATCHPOINTS ? add_events(sampler, process, program, &watchpoint, 1)
 				    : -ENOTSUP;
+}
+
+static uint64_t quickest_memset_ns(void)
+{
+	static char block[64 << 10];
+	uint64_t quickest_ns = NEVER;
+
+	for (int i = 0; i < MEMSET_TRIES; i++) {
+		uint64_t began_ns = clock_now_ns();
+
+		explicit_bzero(block, sizeof(block));
+		quickest_ns = min_u64(quickest_ns, clock_now_ns() - began_ns);
+	}
+	return max_u64(quickest_ns, 1);
+}
+
+unsigned sampler_watch_slowdown(void)
+{
+	static char never_used;
+	cleanup_fd int event = open_event(0, watchpoint_at((uintptr_t)&never_used));
+	uint64_t usual_ns = quickest_memset_ns();
+
+	if (event < 0 || ioctl(event, PERF_EVENT_IOC_ENABLE, 0))
+		return 0;
+	return (unsigned)(quickest_memset_ns() / usual_ns);
 }
 
 void sampler_close(struct sampler *sampler)

@@ -32,10 +32,15 @@ void sampler_end_warmup(struct sampler_warmup *warmup);
 int sampler_open(struct sampler *sampler, const struct process *process, int program,
 		 bool with_stacks);
 
-/* The same, but it runs when a thread writes this byte, by one of the CPU's watchpoints.
- */
+/* The same, but it runs when a thread uses this byte, by one of the CPU's watchpoints. */
 int sampler_watch(struct sampler *sampler, const struct process *process, int program,
-		  uint64_t address, bool with_reads);
+		  uint64_t address);
+
+/*
+ * How many times as long memset() takes in a thread that has a watchpoint, wherever that points; 0
+ * if it cannot be measured. Some CPUs then run their string instructions a byte at a time.
+ */
+unsigned sampler_watch_slowdown(void);
 
 /* Of that thread alone, at another period. */
 int sampler_open_thread(struct sampler *sampler, uint32_t tid, int program, uint64_t period_ns);

@@ -17,8 +17,6 @@
 #include <elf.h>
 #include <errno.h>
 
-#include "base/vec.h"
-
 #define MAX_INSNS 16384
 #define SLOT_COUNT (2UL * MAX_INSNS)
 #define MAX_STRAIGHT_LINE 32
@@ -374,4 +372,24 @@ int flow_find_busy(const struct elf_file *elf, uint64_t function, bool with_argu
 
 	move_to_branch(graph, with_arguments, entry, exits, count);
 	return count;
+}
+
+int flow_survey(const struct elf_file *elf, uint64_t function, flow_addresses *callees)
+{
+	cleanup(graph_free) struct graph *graph = graph_create(elf);
+	bool is_whole = build(graph, function);
+	uint64_t start, end;
+	int count = 0;
+
+	vec_for_each (node, &graph->nodes) {
+		const struct insn *insn = &node->insn;
+
+		if (node->range_end != graph->nodes.items[0].range_end)
+			continue;
+		count++;
+		if ((insn->flow == FLOW_CALL || insn->flow == FLOW_JUMP) && insn->emulated &&
+		    elf_file_code_range(elf, insn->target, &start, &end) && start == insn->target)
+			vec_push(callees, insn->target);
+	}
+	return is_whole ? count : -ENOEXEC;
 }

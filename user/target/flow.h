@@ -1,6 +1,7 @@
 /* Chooses the instructions of a function on which to put probes. */
 #pragma once
 
+#include "base/vec.h"
 #include "input_records.h"
 #include "target/elf_file.h"
 #include "target/insn.h"
@@ -54,3 +55,11 @@ int flow_find_saved_floats(const struct elf_file *elf, uint64_t function, struct
 
 /* The first emulated instruction in a straight line from a return address, which is untrusted. */
 int flow_find_after_call(const struct elf_file *elf, uint64_t address, struct flow_point *ret);
+
+typedef VEC(uint64_t) flow_addresses;
+
+/*
+ * Adds the functions that this one calls, or jumps to, by their addresses. Returns how many
+ * instructions it has, not counting cold parts, or -ENOEXEC if its flow cannot be followed.
+ */
+int flow_survey(const struct elf_file *elf, uint64_t function, flow_addresses *callees);

@@ -3,6 +3,7 @@
 #include <elf.h>
 
 #include "target/arguments.h"
+#include "target/collector.h"
 #include "target/cuda_api.h"
 #include "target/flow.h"
 #include "target/guards.h"
@@ -342,6 +343,19 @@ static void find_cuda(struct sites *sites, const struct elf_file *elf)
 	}
 }
 
+static void find_collector(struct sites *sites, const struct elf_file *elf)
+{
+	struct flow_point entry, exits[FLOW_MAX_EXITS];
+	uint64_t function = collector_find(elf);
+	int count = function ? flow_find_exits(elf, function, EXIT_LAST_COUNTS, exits) : 0;
+
+	if (count <= 0 || flow_find_entry(elf, function, false, &entry))
+		return;
+	add_site(sites, elf, &entry, SITE_COLLECTOR_ENTER, 0);
+	for (int i = 0; i < count; i++)
+		add_site(sites, elf, &exits[i], SITE_COLLECTOR_EXIT, 0);
+}
+
 void sites_find(struct sites *sites, const struct elf_file *elf, struct site_query query)
 {
 	struct flow_point point;
@@ -354,6 +368,8 @@ void sites_find(struct sites *sites, const struct elf_file *elf, struct site_que
 		add_site(sites, elf, &point, SITE_LABEL_RELEASE, 0);
 	if (query.kind == QUERY_OPERATORS)
 		find_operators(sites, elf, query.with_arguments);
+	if (query.kind == QUERY_PYTHON_PROGRAM || query.kind == QUERY_PYTHON_LIBRARY)
+		find_collector(sites, elf);
 }
 
 void sites_free(struct sites *sites)

@@ -66,7 +66,7 @@ enum site_query_kind {
 	QUERY_CATCH,	      /* the C++ runtime */
 	QUERY_ALLOCATOR,      /* libc10 */
 	QUERY_BINDINGS,	      /* libtorch_python, or any other, for landmarks alone */
-	QUERY_PYTHON_PROGRAM, /* the executable, likewise */
+	QUERY_PYTHON_PROGRAM, /* the executable: landmarks, and the garbage collector */
 	QUERY_PYTHON_LIBRARY, /* libpython, likewise */
 	QUERY_COUNT,	      /* of those that probes need */
 	QUERY_LIBC,	      /* or libdl, for landmarks alone */

@@ -3,6 +3,7 @@
 import inspect
 import json
 import sys
+from pathlib import Path
 
 import torch
 from torch.autograd.profiler_util import EventList, FunctionEvent
@@ -45,6 +46,12 @@ def operators(_):
 def library(_):
     with open("/proc/self/maps") as maps:
         return next(line.split()[-1] for line in maps if "libtorch_cpu.so" in line)
+
+
+def interpreter(_):
+    maps = Path("/proc/self/maps").read_text().split()
+    shared = [word for word in maps if "/libpython3" in word]
+    return {"minor": sys.version_info.minor, "file": [*shared, sys.executable][0]}
 
 
 json.dump(globals()[sys.argv[1]](json.load(sys.stdin)), sys.stdout)

@@ -14,6 +14,7 @@ import agents
 import allocators
 import faults
 import frameworks
+import garbage
 import gpus
 import hazards
 import inputs
@@ -30,7 +31,7 @@ def find(name):
     if name in models.MODELS:
         return models.training(name)
     modules = [loops, oddities, inputs, stacks, agents, gpus, ranks, frameworks, faults, tenants]
-    modules += [allocators, hazards]
+    modules += [allocators, garbage, hazards]
     module = next(module for module in modules if hasattr(module, name))
     return getattr(module, name)()
 

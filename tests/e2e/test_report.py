@@ -51,6 +51,21 @@ def test_torchs_trace_gives_torchs_table(torchs, report):
         assert sum(each["breakdown_us"].values()) == pytest.approx(each["duration_us"])
 
 
+@pytest.mark.parametrize(("engine", "passes"), [(7, 1), (7, 2), (8, 1)])
+def test_a_quick_forward_pass_is_not_taken_for_a_pause_in_backward(
+    report, tmp_path, engine, passes
+):
+    node, length = "autograd::engine::evaluate_function: MmBackward0", 300 * passes
+    events = [step(number, number * length, length) for number in range(3)]
+    for begin in range(0, 3 * length, 300):
+        events += [span("aten::mm", begin + 10, 100), span(node, begin + 120, 150, tid=engine)]
+
+    parts = [each["breakdown_us"] for each in report(write(tmp_path / "t.json", events))["steps"]]
+    assert [(one["forward"], one["backward"]) for one in parts] == [
+        (100 * passes, 150 * passes)
+    ] * 3
+
+
 @pytest.mark.agent
 @pytest.mark.parametrize("options", [[], ["--group-by-input-shape"], ["--group-by-stack-n=2"]])
 def test_our_trace_gives_the_table_of_its_capture(trainer, record, run, options):

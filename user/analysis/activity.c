@@ -93,6 +93,7 @@ static void add_to_run(struct activity *activity, struct interval whole, const c
 	bool has_saved =
 		activity->may_be_saving && whole.begin_ns > vec_last(runs)->end_ns + SAVING_GAP_NS;
 
+	activity->left_nodes = true;
 	activity->may_be_saving =
 		strcmp(name, "aten::detach") == 0 || strcmp(name, "aten::copy_") == 0;
 	if (runs->count && whole.begin_ns < activity->run_ends_ns && !has_saved) {
@@ -110,6 +111,7 @@ static void add_part(struct activity *activity, intervals *list, struct interval
 {
 	vec_push(list, whole);
 	activity->run_ends_ns = 0;
+	activity->left_nodes = true;
 }
 
 static void add_loop_span(struct activity *activity, const struct span *span, const char *name,
@@ -144,12 +146,15 @@ static void add_node(struct activity *activity, const struct span *span)
 
 	if (span->tid != activity->timeline->recording->loop_tid)
 		*map_at(&activity->engines, span->tid) += span->end_ns - span->begin_ns;
-	if (last && span->begin_ns >= last->begin_ns &&
-	    span->begin_ns <= last->end_ns + NODE_GAP_NS)
+	if (last && !activity->left_nodes && span->begin_ns >= last->begin_ns &&
+	    span->begin_ns <= last->end_ns + NODE_GAP_NS &&
+	    timeline_step_at(activity->timeline, span->begin_ns) ==
+		    timeline_step_at(activity->timeline, last->begin_ns))
 		last->end_ns = max_u64(last->end_ns, span->end_ns);
 	else
 		vec_push(&activity->nodes,
 			 (struct interval){.begin_ns = span->begin_ns, .end_ns = span->end_ns});
+	activity->left_nodes = false;
 }
 
 /* Of the threads that feed the GPU: the loop's, and autograd's. */

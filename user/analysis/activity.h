@@ -57,6 +57,7 @@ struct activity {
 	intervals updates, nodes, waits, gloo;
 	uint64_t run_ends_ns; /* a later operator begins a new run */
 	bool may_be_saving;
+	bool left_nodes; /* the loop has done something else since its latest node */
 };
 
 void activity_init(struct activity *activity, struct timeline *timeline);

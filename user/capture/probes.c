@@ -247,7 +247,7 @@ static bool is_complete(const struct probes *probes, enum probe_group group)
 }
 
 /* Every autograd node hits the pair, and each hit would wait for a site: see probe_set.c. */
-static bool operators_await_pairing(const struct probes *probes)
+bool probes_await_pairing(const struct probes *probes)
 {
 	const struct probe_set *pairing = probes->sets[GROUP_LABEL_PAIRING];
 
@@ -275,7 +275,7 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 		!sets[GROUP_AGENT] && !probes->options.programs.content.without_operators;
 
 	probe_set_want(sets[GROUP_OPERATORS],
-		       want_operators && probes_operators && !operators_await_pairing(probes));
+		       want_operators && probes_operators && !probes_await_pairing(probes));
 
 	/* These are hit all the time, so they go in last: see probe_set.c. */
 	bool wants_memory =

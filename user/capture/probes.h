@@ -76,6 +76,10 @@ int probes_create_set(struct probes *probes, const struct library *library,
 		      const struct sites *sites, enum program_kind program, const char *name,
 		      struct probe_set **set);
 
+/* Whether the operators' source should wait: the dear probes that pair labels may be about to go.
+ */
+bool probes_await_pairing(const struct probes *probes);
+
 bool probes_see_labels_end(const struct probes *probes);
 
 /* Of the operators' source and the other probes that a window needs, as one. */

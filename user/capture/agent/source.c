@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -15,9 +14,6 @@
 
 /* And this long for BPF to meet a module: until then each stack costs the trainer a probe hit. */
 #define FIRST_MODULE_NS (20 * NS_PER_MS)
-
-#define CHUNKS_PER_POLL 32
-_Static_assert(AGENT_CHUNKS % CHUNKS_PER_POLL == 0, "the parts must make the whole");
 
 static void enter(struct agent_source *source, enum agent_stage stage)
 {
@@ -113,15 +109,19 @@ bool agent_source_prepare(struct agent_source *source)
 	return source->stage != STAGE_LOADING && source->stage != STAGE_GREETING;
 }
 
-static void start(struct agent_source *source, const struct content *content)
+static int start(struct agent_source *source, const struct content *content)
 {
 	struct probe_settings *settings = programs_settings(source->probes->programs);
 	struct python_layout python = settings->python;
+	struct agent_link *link = &source->link;
 	/* Since the greeting, the probe on frees may have turned out to be missing. */
 	bool sees_blocks = source->probes->agent_sees_allocations && content->profile_memory;
 	uint32_t extras = (kernel_trusts_cpu_counter() ? AGENT_QUICK_CLOCK : 0) |
 			  (sees_blocks ? AGENT_ALLOCATIONS : 0);
+	int error = agent_link_reserve(link, link->memory->chunks, sizeof(link->memory->chunks));
 
+	if (error)
+		return error;
 	source->session = agent_link_new_session(&source->link);
 	agent_stream_begin(&source->stream, source->link.memory, source->session);
 	settings->agent_dropped = source->link.address + offsetof(struct agent_memory, ring.lost);
@@ -135,27 +135,7 @@ static void start(struct agent_source *source, const struct content *content)
 	enter(source, STAGE_STARTING);
 	source->state.first_placed_ns = min_u64(source->state.first_placed_ns, source->since_ns);
 	source->state.last_removed_ns = NEVER;
-}
-
-/* A part in each poll: the whole can take 70 ms, in which dear probes may be waiting to go. */
-static int reserve(struct agent_source *source, const struct content *content)
-{
-	const struct agent_link *link = &source->link;
-
-	if (source->stage == STAGE_IDLE) {
-		source->reserved = 0;
-		enter(source, STAGE_RESERVING);
-	}
-
-	int error = agent_link_reserve(link, &link->memory->chunks[source->reserved],
-				       CHUNKS_PER_POLL * sizeof(struct agent_chunk));
-
-	source->reserved += CHUNKS_PER_POLL;
-	if (source->reserved < AGENT_CHUNKS)
-		eventfd_write(source->probes->options.wake, 1);
-	else if (!error)
-		start(source, content);
-	return error;
+	return 0;
 }
 
 void agent_source_stop(struct agent_source *source)
@@ -163,9 +143,9 @@ void agent_source_stop(struct agent_source *source)
 	agent_loading_deinit(&source->loading);
 	if (!agent_source_is_used(source))
 		source->stage = STAGE_UNUSED;
-	if (!source->session && source->stage != STAGE_RESERVING)
+	if (!source->session)
 		return;
-	if (source->session && source->reads_stacks)
+	if (source->reads_stacks)
 		log_debug("pid %d: the agent has read %" PRIu64 " stacks",
 			  source->probes->process->pid, source->stream.own_stacks);
 	source->session = 0;
@@ -252,11 +232,10 @@ int agent_source_poll(struct agent_source *source, const struct content *content
 	}
 	if (source->stage == STAGE_RECORDING)
 		record(source, wanted);
-	if (source->stage == STAGE_RESERVING && !wanted)
-		agent_source_stop(source);
-	return wanted && (source->stage == STAGE_IDLE || source->stage == STAGE_RESERVING)
-		       ? reserve(source, content)
-		       : 0;
+	if (source->stage != STAGE_IDLE || !wanted)
+		return 0;
+	/* Reserving the pool holds the loop for up to 70 ms, in which those probes could not go. */
+	return probes_await_pairing(source->probes) ? 0 : start(source, content);
 }
 
 void agent_source_describe(const struct agent_source *source, struct recording *recording)

@@ -15,7 +15,6 @@ enum agent_stage {
 	STAGE_LOADING,
 	STAGE_GREETING,
 	STAGE_IDLE,
-	STAGE_RESERVING,
 	STAGE_STARTING,
 	STAGE_RECORDING,
 	STAGE_STOPPING,
@@ -30,8 +29,7 @@ struct agent_source {
 	struct agent_stream stream;
 	char *refusal; /* why the probes stand in, or NULL */
 
-	uint32_t session;  /* 0 while there is none to read */
-	uint32_t reserved; /* chunks, so far */
+	uint32_t session; /* 0 while there is none to read */
 	bool reads_stacks;
 	uint64_t since_ns; /* of the stage */
 	struct probe_state state;

@@ -65,6 +65,11 @@ static __always_inline bool is_target(struct task_struct *task)
 	return id_of(BPF_CORE_READ(task, group_leader)) == target_pid;
 }
 
+__noinline int is_in_target(void)
+{
+	return is_target((void *)bpf_get_current_task());
+}
+
 SEC("raw_tp/task_newtask")
 int on_clone(struct bpf_raw_tracepoint_args *context)
 {
@@ -74,7 +79,7 @@ int on_clone(struct bpf_raw_tracepoint_args *context)
 	if (flags & CLONE_THREAD)
 		return 0;
 
-	bool by_target = is_target(task);
+	bool by_target = is_in_target();
 
 	/* A child with memory of its own has a copy of every breakpoint. */
 	if (by_target && !(flags & CLONE_VM))
@@ -88,7 +93,7 @@ SEC("raw_tp/sched_process_exec")
 int on_exec(void *context)
 {
 	(void)context;
-	if (is_target((void *)bpf_get_current_task()))
+	if (is_in_target())
 		__sync_fetch_and_add(&counters.execs, 1);
 	return 0;
 }

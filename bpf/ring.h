@@ -30,6 +30,7 @@ extern const volatile bool only_steps;
 /* In process.bpf.c. BPF cannot fault a page in, so any read may fail. */
 int report_failed_read(void);
 int ring_the_bell(void);
+int is_in_target(void);
 __u32 own_id_in_namespace(void);
 __u32 id_in_namespace(__u64 address);
 

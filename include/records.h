@@ -203,7 +203,7 @@ struct probe_settings {
 	struct tensor_layout tensors;
 	struct python_layout python;
 	__u32 with_stacks; /* of operators, beside those of fetches */
-	__u32 gloo_arguments;
+	__u32 gloo_arguments, collector_stack_used;
 	__u32 recording;  /* the operator probes are all in place */
 	__u32 generation; /* how often they have been */
 	__u32 has_relocations;
@@ -224,6 +224,7 @@ struct probe_counters {
 	__u32 hits; /* counted only for a watch */
 	/* The latest sample at which CPython's flag for its collector belied the probes. */
 	__u64 collection_missed_ns;
+	__u64 collector_hit_ns;
 };
 
 _Static_assert(sizeof(struct rec_header) == 16, "layout is shared with BPF");

@@ -34,18 +34,30 @@ def test_a_library_that_was_replaced_since_it_was_loaded(
     assert whole(record(gated, "--uprobes", method).trace())
 
 
-def test_probes_that_miss_the_mapped_file_are_an_error(trainer, profbpf, ask_torch, tmp_path):
-    """Writing to a library on overlayfs copies it up, and probes then go to the copy."""
+def with_copied_up(trainer, library, tmp_path):
+    """Changing a file on overlayfs copies it up, and probes then go to the copy."""
     if "overlay" not in Path("/proc/filesystems").read_text():
         pytest.skip("this kernel has no overlayfs")
-    library = Path(ask_torch("library"))
     layers = f"lowerdir={library.parent},upperdir={tmp_path}/upper,workdir={tmp_path}/work"
     script = (  # the upper layer cannot lie on an overlay, as /tmp does in a container
         f'mount -t tmpfs none "{tmp_path}" && mkdir "{tmp_path}/upper" "{tmp_path}/work" && '
-        f'mount -t overlay -o "{layers}" none "{library.parent}" && exec "$@"'
+        f'mount -t overlay -o "{layers},metacopy=off" none "{library.parent}" && exec "$@"'
     )
     gated = trainer("plain", "--gated", prefix=["unshare", "--mount", "sh", "-c", script, "-"])
-    Path(f"/proc/{gated.pid}/root{library}").open("ab").close()
+    Path(f"/proc/{gated.pid}/root{library}").chmod(library.stat().st_mode)
+    return gated
+
+
+def test_a_python_that_probes_miss_costs_only_its_collections(trainer, record, ask_torch, tmp_path):
+    python = Path(ask_torch("interpreter")["file"]).resolve()
+    trace = record(with_copied_up(trainer, python, tmp_path)).trace()
+
+    assert whole(trace)
+    assert "garbage collection: CPython's file could not be probed" in trace.info["not_measured"]
+
+
+def test_probes_that_miss_the_mapped_file_are_an_error(trainer, profbpf, ask_torch, tmp_path):
+    gated = with_copied_up(trainer, Path(ask_torch("library")), tmp_path)
     session = profbpf("--pid", gated.pid)
 
     assert session.wait() == 1

@@ -70,6 +70,32 @@ def test_time_in_callbacks_is_counted_or_declared(trainer, record, ask_torch):
     assert says_missed(trace) != are_inside
 
 
+def test_a_workers_collections_are_not_missed_ones_of_the_trainer(trainer, profbpf):
+    running = trainer("collecting_worker", "--pause=0")
+    trace = profbpf("--pid", running.pid, "--duration=500ms").trace()
+
+    assert "DataLoader worker" in str(trace.events("thread_name"))
+    assert not collections(trace)
+    assert not says_missed(trace)
+
+
+@pytest.mark.pythons
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_collection_from_before_attaching_is_shown_or_declared(trainer, profbpf, ends):
+    gated = trainer("asleep_in_a_collection", "--gated")
+    gated.release()
+    gated.out.find("asleep")
+    session = profbpf("-v", "--pid", gated.pid, "--duration=60s")
+    session.err.find("recording")
+    if ends:
+        gated.step()
+    session.process.terminate()
+    trace = session.trace()
+
+    assert len(collections(trace)) == ends
+    assert says_missed(trace) != ends
+
+
 @pytest.mark.pythons
 def test_the_sites_lie_in_the_function_that_the_symbols_name(build, ask_torch):
     file = ask_torch("interpreter")["file"]
@@ -110,7 +136,7 @@ def test_a_window_sets_no_watchpoint(trainer, profbpf):
 def test_a_watched_function_costs_one_and_says_what_that_does(trainer, profbpf):
     running = trainer("no_markers")
     session = profbpf("-v", "--pid", running.pid, "--step=function:Job.forward", "--active=9999")
-    session.err.find("step 3 began")
+    session.err.find(r"step \d+: (active|record)")
     assert free_watchpoints(running.pid) == DEBUG_REGISTERS - 1
 
     session.process.terminate()

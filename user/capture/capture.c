@@ -54,11 +54,7 @@ static void on_window_closed(void *context, struct recording *recording)
 	open_spans_snapshot(&capture->recorder.spans, recording);
 	ranges_snapshot(&capture->agent.stream.ranges, recording);
 	workers_describe(&capture->workers, recording);
-	messages_add_if(&recording->not_measured,
-			programs_counters(capture->probes.programs).collection_missed_ns >
-				recording->begin.time_ns,
-			"some garbage collection: it began before the window, or ran outside the "
-			"function that profbpf probes, as gc.callbacks do before Python 3.13");
+	details_close_window(&capture->details, &capture->probes, recording);
 	/* One rank of several keeps its probes: the others may be in their next window already. */
 	if (capture_note_unused(capture, recording) &&
 	    !(capture->cohort && capture->cohort->members.count > 1)) {

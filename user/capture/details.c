@@ -114,6 +114,26 @@ bool details_prepare(struct details *details, struct probes *probes, bool may_wa
 	return true;
 }
 
+void details_close_window(const struct details *details, const struct probes *probes,
+			  struct recording *recording)
+{
+	uint64_t flag = programs_settings(probes->programs)->collecting;
+	bool is_collecting = flag && (uint32_t)python_peek(&details->stacks.python, flag);
+	struct probe_counters counters = programs_counters(probes->programs);
+	uint64_t begin_ns = recording->begin.time_ns;
+
+	if (probe_set_has_failed(probes->sets[GROUP_COLLECTOR]))
+		vec_push(&recording->not_measured,
+			 xstrdup("garbage collection: CPython's file could not be probed"));
+	else if (counters.collection_missed_ns > begin_ns ||
+		 (is_collecting && counters.collector_hit_ns < begin_ns))
+		vec_push(&recording->not_measured, xstrdup("some garbage collection: it began "
+							   "before the window, or ran outside "
+							   "the function that profbpf probes, as "
+							   "gc.callbacks do before Python "
+							   "3.13"));
+}
+
 struct probe_state details_poll(struct details *details, struct probes *probes,
 				const struct probe_state *operators)
 {

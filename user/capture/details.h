@@ -5,6 +5,7 @@
 #pragma once
 
 #include "capture/probes.h"
+#include "capture/recording.h"
 #include "capture/sampler.h"
 #include "capture/stack_reader.h"
 
@@ -29,6 +30,10 @@ int details_find_python_in(const struct probes *probes, const struct process *pr
 
 /* Once the probes are ready. Returns false if the trainer is still loading: call it again. */
 bool details_prepare(struct details *details, struct probes *probes, bool may_wait);
+
+/* Declares the garbage collection that the recording lacks. */
+void details_close_window(const struct details *details, const struct probes *probes,
+			  struct recording *recording);
 
 /* Switches stacks, samples and thread states along with a window's probes, and returns the state of
  * it all. */

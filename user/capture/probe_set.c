@@ -335,6 +335,11 @@ bool probe_set_is_lifted(const struct probe_set *set)
 	return probe_set_is_gone(set) || set->state.last_removed_ns != NEVER;
 }
 
+bool probe_set_has_failed(const struct probe_set *set)
+{
+	return set && set->failed;
+}
+
 bool probe_set_is_gone(const struct probe_set *set)
 {
 	return !set || (!set->placed && set->change == CHANGE_NONE);
@@ -368,6 +373,8 @@ static int report_failure(const struct probe_set *set)
 	if (process_read(process, library_address_of(set->options.library, set->sites->offset),
 			 &byte, 1))
 		return -ESRCH;
+	if (set->options.is_optional)
+		return 0;
 	if (set->error == ERROR_NO_ROOM)
 		return log_error(set->error,
 				 "pid %d is within %" PRIu64 " MB of its cgroup's memory limit, so "

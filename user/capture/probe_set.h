@@ -20,7 +20,8 @@ struct probe_set_options {
 	int wake; /* an eventfd, written when a change is done */
 	const struct site *sites;
 	size_t count;
-	bool skips_idle; /* leaves out the operators that have never run */
+	bool skips_idle;  /* leaves out the operators that have never run */
+	bool is_optional; /* if it cannot be placed, only probe_set_has_failed() tells */
 };
 
 struct probe_state {
@@ -58,6 +59,7 @@ void probe_set_destroy(struct probe_set **set);
 void probe_set_want(struct probe_set *set, bool placed);
 bool probe_set_is_changing(const struct probe_set *set);
 bool probe_set_is_lifted(const struct probe_set *set); /* it costs the trainer nothing now */
+bool probe_set_has_failed(const struct probe_set *set);
 bool probe_set_is_gone(const struct probe_set *set);
 const struct probe_state *probe_set_state(const struct probe_set *set);
 

@@ -169,6 +169,7 @@ int probes_create_set(struct probes *probes, const struct library *library,
 			.wake = probes->options.wake,
 			.sites = sites->list.items,
 			.count = sites->list.count,
+			.is_optional = program == PROGRAM_COLLECTOR,
 			.skips_idle = program == PROGRAM_OPERATORS &&
 				      probes->options.programs.content.only_used_operators,
 		});
@@ -356,7 +357,8 @@ struct probe_state probes_window_state(const struct probes *probes,
 {
 	struct probe_state state = *operators;
 
-	if (!is_complete(probes, GROUP_COLLECTOR))
+	if (!is_complete(probes, GROUP_COLLECTOR) &&
+	    !probe_set_has_failed(probes->sets[GROUP_COLLECTOR]))
 		state.complete_since_ns = NEVER;
 	if (probes->sets[GROUP_MEMORY])
 		probe_state_join(&state, probe_set_state(probes->sets[GROUP_MEMORY]));

@@ -267,6 +267,7 @@ static int add_site(struct programs *programs, struct plan_batch *batch, const s
 		return 0;
 	case SITE_COLLECTOR_ENTER:
 		settings->collector_enter = address;
+		settings->collector_stack_used = site->stack_used;
 		return 0;
 	case SITE_FREE:
 	case SITE_COLLECTOR_EXIT:

@@ -349,6 +349,8 @@ static void find_collector(struct sites *sites, const struct elf_file *elf)
 	uint64_t function = collector_find(elf);
 	int count = function ? flow_find_exits(elf, function, EXIT_LAST_COUNTS, exits) : 0;
 
+	if (count > 1) /* a call must pass only one */
+		count = flow_find_exits(elf, function, EXIT_RETURNS, exits);
 	if (count <= 0 || flow_find_entry(elf, function, false, &entry))
 		return;
 	add_site(sites, elf, &entry, SITE_COLLECTOR_ENTER, 0);

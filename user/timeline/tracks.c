@@ -139,10 +139,19 @@ void track_builder_state(struct track_builder *builder, const struct spool_state
 	case CHANGE_COLLECTING:
 		enter(builder, &thread->collection, header, STRETCH_GC);
 		thread->collection.line = thread->line;
+		builder->knows_collector = true;
+		break;
+	case CHANGE_COLLECTED:
+		if (!builder->knows_collector) /* it began before the window */
+			thread->collection =
+				(struct stretch){.begin_ns = builder->recording->begin.time_ns,
+						 .tid = header->tid,
+						 .kind = STRETCH_GC};
+		builder->knows_collector = true;
+		close_at(builder, &thread->collection, header->time_ns);
 		break;
 	default:
-		close_at(builder, record->change == CHANGE_EXITED ? state : &thread->collection,
-			 header->time_ns);
+		close_at(builder, state, header->time_ns);
 	}
 	thread->line = 0;
 }
@@ -175,6 +184,7 @@ void track_builder_stack(struct track_builder *builder, const struct spool_stack
 
 void track_builder_cut(struct track_builder *builder, uint64_t time_ns)
 {
+	builder->knows_collector = true;
 	vec_for_each (thread, &builder->threads) {
 		close_at(builder, &thread->state, time_ns);
 		close_at(builder, &thread->collection, time_ns);

@@ -1,11 +1,14 @@
 """Trainers that collect garbage in the ways that CPython allows."""
 
 import gc
+import os
+import sys
 import threading
 
 import faults
 import torch
 from loops import plain
+from torch.utils.data import DataLoader
 
 
 def collections_so_far():
@@ -54,5 +57,37 @@ def slow_callback():
     gc.disable()
     gc.callbacks.append(call_back)
     for loss in plain():
+        gc.collect(0)
+        yield loss
+
+
+def collect_all(items):
+    gc.collect()
+    return items
+
+
+def collecting_worker():
+    gc.disable()
+    loader = iter(DataLoader(range(10**6), num_workers=1, collate_fn=collect_all))
+    for loss in plain():
+        yield next(loader) and loss
+
+
+class Sleeper:
+    def __init__(self):
+        self.cycle = self
+
+    def __del__(self):
+        os.write(1, b"asleep\n")
+        sys.stdin.readline()
+
+
+def asleep_in_a_collection():
+    """After its first steps, each takes a second line of input, which a finalizer waits for."""
+    gc.disable()
+    loop = plain()
+    yield from (next(loop), next(loop))
+    for loss in loop:
+        Sleeper()
         gc.collect(0)
         yield loss

@@ -87,6 +87,7 @@ def asleep_in_a_collection():
     gc.disable()
     loop = plain()
     yield from (next(loop), next(loop))
+    gc.freeze()  # so that little is left to do once it wakes
     for loss in loop:
         Sleeper()
         gc.collect(0)

@@ -2,8 +2,13 @@
 
 #include <errno.h>
 
+#include "base/clock.h"
 #include "base/io.h"
 #include "base/log.h"
+
+#define RECYCLED_BYTES (4U << 20) /* at once */
+#define RECYCLING_TRIAL_NS (10 * NS_PER_MS)
+#define LEAST_BYTES_PER_NS 4
 
 int spool_check_room(void)
 {
@@ -80,10 +85,32 @@ void spool_release(struct spool *spool, uint64_t offset)
 	io_release(spool->fd, 0, offset);
 }
 
+struct recycling {
+	uint64_t from, until, took_ns;
+};
+
+/*
+ * The sort and the trace then get these pages, which a virtual machine fills far more quickly than
+ * fresh ones. Some file systems write a stretch out before they free it; that shows in the time.
+ */
+static void recycle(int fd, struct recycling *done, uint64_t until)
+{
+	uint64_t whole = until / RECYCLED_BYTES * RECYCLED_BYTES, began_ns = clock_now_ns();
+
+	io_release_if_cramped(fd, 0, until);
+	if (whole <= done->until ||
+	    done->took_ns > RECYCLING_TRIAL_NS + (done->until - done->from) / LEAST_BYTES_PER_NS)
+		return;
+	io_release(fd, done->until, whole);
+	done->until = whole;
+	done->took_ns += clock_now_ns() - began_ns;
+}
+
 int spool_read(int fd, uint64_t offset, uint64_t end, uint64_t spent, spool_visitor *visit,
 	       void *context)
 {
 	cleanup_free char *buffer = xcalloc(SPOOL_BUFFER_BYTES, 1);
+	struct recycling recycling = {.from = offset, .until = offset};
 
 	while (offset < end) {
 		size_t size = min_u64(SPOOL_BUFFER_BYTES, end - offset), used = 0;
@@ -102,7 +129,7 @@ int spool_read(int fd, uint64_t offset, uint64_t end, uint64_t spent, spool_visi
 		if (!used)
 			return -EBADMSG;
 		offset += used;
-		io_release_if_cramped(fd, 0, min_u64(offset, spent));
+		recycle(fd, &recycling, min_u64(offset, spent));
 	}
 	return 0;
 }

@@ -6,6 +6,10 @@
 #include "base/log.h"
 #include "target/tensors.h"
 
+#define MISSED_COLLECTION                                                                          \
+	"some garbage collection: it began before the window, or ran outside the function that "   \
+	"profbpf probes, as gc.callbacks do before Python 3.13"
+
 void details_deinit(struct details *details)
 {
 	sampler_close(&details->sampler);
@@ -42,21 +46,6 @@ int details_find_python(const struct probes *probes, struct python *python)
 	return details_find_python_in(probes, probes->process, probes->libraries, python);
 }
 
-static void prepare_collector(struct details *details, struct probes *probes)
-{
-	bool is_in_program = probes->found[QUERY_PYTHON_PROGRAM]
-				     .landmarks.symbols[LANDMARK_PYTHON_RUNTIME]
-				     .address;
-
-	if (probes_use_collector(probes,
-				 is_in_program ? QUERY_PYTHON_PROGRAM : QUERY_PYTHON_LIBRARY))
-		vec_push(&details->limits,
-			 xstrdup("garbage collection: this CPython's collector was not found"));
-	else
-		programs_settings(probes->programs)->collecting =
-			python_collecting_flag(&details->stacks.python);
-}
-
 /* Phases need it too, but do without in silence. */
 static void prepare_python(struct details *details, struct probes *probes)
 {
@@ -83,7 +72,11 @@ static void prepare_python(struct details *details, struct probes *probes)
 			 programs_fd(probes->programs, PROGRAM_SAMPLES), settings->with_stacks))
 		give_up(details, probes,
 			"Python time between operators: the kernel refused to sample the threads");
-	prepare_collector(details, probes);
+	if (probes_use_collector(probes, python->runtime))
+		vec_push(&details->limits,
+			 xstrdup("garbage collection: this CPython's collector was not found"));
+	else
+		settings->collecting = python_collecting_flag(python);
 }
 
 bool details_prepare(struct details *details, struct probes *probes, bool may_wait)
@@ -127,11 +120,7 @@ void details_close_window(const struct details *details, const struct probes *pr
 			 xstrdup("garbage collection: CPython's file could not be probed"));
 	else if (counters.collection_missed_ns > begin_ns ||
 		 (is_collecting && counters.collector_hit_ns < begin_ns))
-		vec_push(&recording->not_measured, xstrdup("some garbage collection: it began "
-							   "before the window, or ran outside "
-							   "the function that profbpf probes, as "
-							   "gc.callbacks do before Python "
-							   "3.13"));
+		vec_push(&recording->not_measured, xstrdup(MISSED_COLLECTION));
 }
 
 struct probe_state details_poll(struct details *details, struct probes *probes,

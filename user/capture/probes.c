@@ -208,12 +208,17 @@ int probes_use_agent(struct probes *probes, uint64_t hook)
 	return create_set(probes, &sites, LIBRARY_AGENT, GROUP_AGENT);
 }
 
-int probes_use_collector(struct probes *probes, enum site_query_kind python)
+int probes_use_collector(struct probes *probes, uint64_t runtime)
 {
-	return sites_have(&probes->found[python], SITE_COLLECTOR_ENTER)
-		       ? create_set(probes, &probes->found[python], SEARCHED[python],
-				    GROUP_COLLECTOR)
-		       : -ENOENT;
+	for (int kind = QUERY_PYTHON_PROGRAM; kind <= QUERY_PYTHON_LIBRARY; kind++) {
+		const struct sites *sites = &probes->found[kind];
+		const struct library *library = &probes->libraries[SEARCHED[kind]];
+
+		if (sites_have(sites, SITE_COLLECTOR_ENTER) &&
+		    sites_landmark(sites, library, LANDMARK_PYTHON_RUNTIME) == runtime)
+			return create_set(probes, sites, SEARCHED[kind], GROUP_COLLECTOR);
+	}
+	return -ENOENT;
 }
 
 static int collect_sites(struct probes *probes, enum site_query_kind kind)

@@ -68,16 +68,15 @@ bool probes_ready(const struct probes *probes);
 /* Probes the agent's hook, and from then on never the operators. -ENOENT if it is no agent's. */
 int probes_use_agent(struct probes *probes, uint64_t hook);
 
-/* Probes the garbage collector of that query's CPython. -ENOENT if it was not found. */
-int probes_use_collector(struct probes *probes, enum site_query_kind python);
+/* Probes the garbage collector of the CPython with that _PyRuntime. -ENOENT if it was not found. */
+int probes_use_collector(struct probes *probes, uint64_t runtime);
 
 /* Tells the programs of the sites, and makes a set of them if there are any. Reports a failure. */
 int probes_create_set(struct probes *probes, const struct library *library,
 		      const struct sites *sites, enum program_kind program, const char *name,
 		      struct probe_set **set);
 
-/* Whether the operators' source should wait: the dear probes that pair labels may be about to go.
- */
+/* Whether the operators' source should wait: the probes that pair labels may be about to go. */
 bool probes_await_pairing(const struct probes *probes);
 
 bool probes_see_labels_end(const struct probes *probes);

@@ -38,7 +38,7 @@ int sampler_watch(struct sampler *sampler, const struct process *process, int pr
 
 /*
  * How many times as long memset() takes in a thread that has a watchpoint, wherever that points; 0
- * if it cannot be measured. Some CPUs then run their string instructions a byte at a time.
+ * if it cannot be measured.
  */
 unsigned sampler_watch_slowdown(void);
 

@@ -70,7 +70,7 @@ struct track_builder {
 
 	VEC(struct thread_track) threads;
 	struct map thread_index;
-	bool knows_collector; /* whether garbage was being collected as the window began */
+	bool knows_collector; /* from its first record or a gap on, an end needs a beginning */
 };
 
 void track_builder_state(struct track_builder *builder, const struct spool_state *record);

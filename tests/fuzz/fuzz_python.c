@@ -2,6 +2,7 @@
 #include "capture/stack_reader.h"
 #include "fuzz.h"
 #include "target/counters.h"
+#include "target/process_group.h"
 
 #define VERSION_AT 8
 #define CODE_TYPE_AT 16
@@ -43,18 +44,18 @@ FUZZ()
 {
 	cleanup_fd int memory = file_of(data, size);
 	struct process process = {.memory = memory};
-	struct code_mapping mapping = {0, size, 0};
-	struct library library = {.code = {.items = &mapping, .count = 1}};
-	struct sites sites = {.landmarks = {.code_address = 1, .code_offset = 1}};
+	struct python_symbols symbols = {.runtime.address = RUNTIME_AT,
+					 .code_type = CODE_TYPE_AT,
+					 .minor = size > VERSION_AT + 2 ? data[VERSION_AT + 2] : 0};
+	struct process_group group;
 	struct python python;
 	struct running_thread thread;
 	uint64_t state = 0;
 
-	sites.landmarks.symbols[LANDMARK_PYTHON_VERSION].address = VERSION_AT;
-	sites.landmarks.symbols[LANDMARK_CODE_TYPE].address = CODE_TYPE_AT;
-	sites.landmarks.symbols[LANDMARK_PYTHON_RUNTIME].address = RUNTIME_AT;
-	if (python_init(&python, &process, &library, &sites))
+	if (python_init(&python, &process, &symbols))
 		return 0;
+	process_group_read(&python, &group);
+	free(group.init_method);
 	python_collecting_flag(&python);
 	python_first_instruction(&python, python_find_running(&python, "a.step").code);
 	for (int i = 0; i < MOST_THREADS && python_next_thread(&python, &state, &thread); i++) {

@@ -20,7 +20,7 @@ static void print_cuda(struct sites *sites, const struct elf_file *elf)
 
 static void print_python(struct sites *sites, const struct elf_file *elf)
 {
-	sites_find(sites, elf, (struct site_query){.kind = QUERY_PYTHON_LIBRARY});
+	sites_find(sites, elf, (struct site_query){.kind = QUERY_COLLECTOR});
 	vec_for_each (site, &sites->list)
 		printf("%" PRIx64 " %s %d -\n", elf_file_address_of(elf, site->offset),
 		       site->role == SITE_COLLECTOR_ENTER ? "enter" : "exit", site->emulated);

@@ -3,11 +3,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/affinity.h"
@@ -15,11 +18,16 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/user.h"
+#include "base/vec.h"
 
 #define REPLY_LIMIT (256U << 20)
 
 /* Added to its niceness. On a core that it must share, it then gets a quarter. */
 #define GIVING_WAY 5
+#define DYING_MS 100
+
+/* Children that have been killed, but had not ended in time. */
+static VEC(pid_t) unreaped;
 
 /* Rings and BPF globals are shared mappings, which the child could write to. */
 static int unmap_shared_memory(void)
@@ -80,6 +88,22 @@ static int close_descriptors(const struct child_job *job, int reply, int lock)
 	return 0;
 }
 
+/* A failure shows when the file is read. */
+static void open_kept_files(const struct child_job *job)
+{
+	for (const int *kept = job->keep; kept && kept < job->keep + job->keep_count; kept++) {
+		struct statx status;
+
+		if (*kept < 0 || !(fcntl(*kept, F_GETFL) & O_PATH) ||
+		    io_stat_cached(*kept, STATX_TYPE, &status) || !S_ISREG(status.stx_mode))
+			continue;
+
+		cleanup_fd int opened = io_reopen(*kept, O_RDONLY);
+
+		dup3(opened, *kept, O_CLOEXEC);
+	}
+}
+
 static int run_confined(const struct child_job *job, int reply, int lock)
 {
 	struct rlimit cpu = {job->cpu_seconds, job->cpu_seconds};
@@ -87,6 +111,7 @@ static int run_confined(const struct child_job *job, int reply, int lock)
 
 	if (!error)
 		error = unmap_shared_memory();
+	open_kept_files(job);
 	if (!error && job->cpu_seconds && setrlimit(RLIMIT_CPU, &cpu))
 		error = -errno;
 	if (job->gives_way)
@@ -108,8 +133,17 @@ static pid_t fork_for(const struct child_job *job)
 	return pid;
 }
 
+static void reap_the_killed(void)
+{
+	for (size_t i = unreaped.count; i-- > 0;) {
+		if (waitpid(unreaped.items[i], NULL, WNOHANG))
+			vec_remove(&unreaped, i);
+	}
+}
+
 int child_start(struct child *child, const struct child_job *job)
 {
+	reap_the_killed();
 	cleanup_fd int reply = memfd_create("profbpf-reply", MFD_CLOEXEC);
 	cleanup_fd int said =
 		job->defers_messages ? memfd_create("profbpf-messages", MFD_CLOEXEC) : -1;
@@ -130,8 +164,12 @@ void child_stop(struct child *child)
 {
 	if (!child_running(child))
 		return;
+	cleanup_fd int ending = (int)syscall(SYS_pidfd_open, child->pid, 0);
+
 	kill(child->pid, SIGKILL);
-	waitpid(child->pid, NULL, 0);
+	poll(&(struct pollfd){.fd = ending, .events = POLLIN}, 1, unreaped.count ? 0 : DYING_MS);
+	vec_push(&unreaped, child->pid);
+	reap_the_killed();
 	fd_close(&child->reply);
 	fd_close(&child->said);
 	child->pid = 0;

@@ -14,7 +14,11 @@ struct child_job {
 	/* Writes its answer to `reply`. Returns 0, or a negative errno that it has reported. */
 	int (*run)(void *context, int reply);
 	void *context;
-	const int *keep; /* descriptors that stay open, beside stderr */
+	/*
+	 * Descriptors that stay open, beside stderr. The child opens a regular file for reading if
+	 * its descriptor has O_PATH, so that only the child waits for a hung mount.
+	 */
+	const int *keep;
 	size_t keep_count;
 	unsigned cpu_seconds; /* 0: no limit */
 	bool stays_root;      /* for work that needs it, and parses nothing at length */
@@ -36,7 +40,7 @@ int child_start(struct child *child, const struct child_job *job);
 /* Waits until no new child has a copy of our descriptors. Any thread may call it. */
 void child_await_closing(void);
 
-/* Kills it if it still runs. */
+/* Kills it if it still runs. One that a hung mount keeps from ending is reaped later. */
 void child_stop(struct child *child);
 
 static inline bool child_running(const struct child *child)

@@ -100,6 +100,19 @@ void io_list_directory(int dir, bool with_hidden, messages *names)
 	}
 }
 
+int io_stat_cached(int fd, unsigned mask, struct statx *ret)
+{
+	return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask, ret) ? -errno : 0;
+}
+
+int io_reopen(int fd, int flags)
+{
+	char path[FD_PATH_SIZE];
+	int reopened = open(io_fd_path(fd, path), flags | O_CLOEXEC);
+
+	return reopened < 0 ? -errno : reopened;
+}
+
 bool io_is_same_file(const char *path, const char *other)
 {
 	struct stat first, second;

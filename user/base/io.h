@@ -22,6 +22,14 @@ int io_read_file(int dir, const char *path, size_t limit, char **text, size_t *l
 /* Appends its entries' names in order, never "." or "..". */
 void io_list_directory(int dir, bool with_hidden, messages *names);
 
+struct statx;
+
+/* What the kernel has cached of an open file. Unlike fstat(), it never waits for a server. */
+int io_stat_cached(int fd, unsigned mask, struct statx *ret);
+
+/* Opens the file behind a descriptor anew, as one with O_PATH needs before it can be read. */
+int io_reopen(int fd, int flags);
+
 /* False if either is NULL or missing. */
 bool io_is_same_file(const char *path, const char *other);
 

@@ -113,8 +113,6 @@ int capture_start(struct process *process, const struct job *job,
 			"give profbpf the host's /sys/fs/cgroup and --cgroupns=host",
 			process->pid);
 
-	capture->rank = job->rank;
-	capture->world_size = job->world_size;
 	capture->inject = options->inject;
 	capture->max_window_bytes = options->max_window_bytes;
 	capture->window_probes = capture->no_operators = *probe_set_state(NULL);
@@ -213,6 +211,24 @@ void capture_stop(struct capture *capture, const char *reason)
 	function_watch_deinit(&capture->function);
 	agent_source_stop(&capture->agent);
 	probes_leave(&capture->probes);
+}
+
+void capture_cancel(struct capture *capture)
+{
+	capture_stop(capture, NULL);
+	windows_deinit(&capture->windows);
+	capture->windows.open = false;
+	capture->windows.done = true;
+}
+
+bool capture_has_begun(const struct capture *capture)
+{
+	return capture->windows.last.time_ns || capture->windows.made;
+}
+
+const struct process *capture_process(const struct capture *capture)
+{
+	return &capture->process;
 }
 
 /*

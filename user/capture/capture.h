@@ -41,6 +41,13 @@ bool capture_wants_prompt_poll(const struct capture *capture);
 /* Ends it early. A window that is open becomes a partial recording, for `reason`. */
 void capture_stop(struct capture *capture, const char *reason);
 
+/* Ends it with no recording, and without a word. */
+void capture_cancel(struct capture *capture);
+
+/* Whether it has seen a step, or opened a window. */
+bool capture_has_begun(const struct capture *capture);
+const struct process *capture_process(const struct capture *capture);
+
 /* The records of the windows that have not been taken: so many bytes, from `offset` in the file. */
 struct backlog {
 	int spool;

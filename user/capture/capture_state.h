@@ -31,7 +31,7 @@ struct capture {
 	struct probe_state no_operators;  /* stands for their source where there is none */
 	enum inject_mode inject;
 	uint64_t max_window_bytes;
-	long rank, world_size;
+
 	bool stopped, is_saving;
 	uint64_t started_ns, resident_due_ns;
 };

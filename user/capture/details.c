@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "target/tensors.h"
 
+#define NEEDS_PYTHON                                                                               \
+	"stacks and modules, Python lines, phases, garbage collection and DataLoader workers: "
 #define MISSED_COLLECTION                                                                          \
 	"some garbage collection: it began before the window, or ran outside the function that "   \
 	"profbpf probes, as gc.callbacks do before Python 3.13"
@@ -30,37 +32,23 @@ static int prepare_shapes(struct probes *probes)
 				   &programs_settings(probes->programs)->tensors);
 }
 
-int details_find_python_in(const struct probes *probes, const struct process *process,
-			   const struct library libraries[LIBRARY_COUNT], struct python *python)
-{
-	int error = python_init(python, process, &libraries[LIBRARY_PROGRAM],
-				&probes->found[QUERY_PYTHON_PROGRAM]);
-
-	return error == -ENOENT ? python_init(python, process, &libraries[LIBRARY_PYTHON],
-					      &probes->found[QUERY_PYTHON_LIBRARY])
-				: error;
-}
-
-int details_find_python(const struct probes *probes, struct python *python)
-{
-	return details_find_python_in(probes, probes->process, probes->libraries, python);
-}
-
-/* Phases need it too, but do without in silence. */
+/* Every capture needs it, for the lines of its findings if for nothing else. */
 static void prepare_python(struct details *details, struct probes *probes)
 {
 	struct content *content = &details->content;
 	struct python *python = &details->stacks.python;
 	struct probe_settings *settings = programs_settings(probes->programs);
-	int error = details_find_python(probes, python);
+	int error = probes->python_error;
+
+	*python = probes->python;
 
 	details->stacks.classes.process = probes->process; /* an agent's ring may hold anything */
-	if (error && content_needs_python(content))
-		give_up(details, probes,
-			error == -ENOENT ? "stacks and modules: the process runs no CPython"
-					 : "stacks and modules: this Python's layout is unknown; "
-					   "CPython 3.9 to 3.14, with the GIL, is supported");
 	if (error) {
+		give_up(details, probes,
+			error == -ENOENT ? NEEDS_PYTHON "the process runs no CPython"
+					 : NEEDS_PYTHON
+				"this Python's layout is unknown; "
+				"CPython 3.9 to 3.14, with the GIL, is supported");
 		content->with_stack = content->with_modules = content->with_hooks = false;
 		return;
 	}
@@ -72,7 +60,7 @@ static void prepare_python(struct details *details, struct probes *probes)
 			 programs_fd(probes->programs, PROGRAM_SAMPLES), settings->with_stacks))
 		give_up(details, probes,
 			"Python time between operators: the kernel refused to sample the threads");
-	if (probes_use_collector(probes, python->runtime))
+	if (!probes->sets[GROUP_COLLECTOR])
 		vec_push(&details->limits,
 			 xstrdup("garbage collection: this CPython's collector was not found"));
 	else

@@ -21,13 +21,6 @@ struct details {
 
 void details_deinit(struct details *details);
 
-/* Once the probes are ready. Fails as python_init() does. */
-int details_find_python(const struct probes *probes, struct python *python);
-
-/* The same in another process, which has the same files. */
-int details_find_python_in(const struct probes *probes, const struct process *process,
-			   const struct library libraries[LIBRARY_COUNT], struct python *python);
-
 /* Once the probes are ready. Returns false if the trainer is still loading: call it again. */
 bool details_prepare(struct details *details, struct probes *probes, bool may_wait);
 

@@ -99,8 +99,7 @@ static void describe(struct capture *capture, struct recording *recording)
 	memcpy(recording->process_name, capture->process.name, sizeof(recording->process_name));
 	process_list_threads(&capture->process, &recording->threads);
 	recording->loop_tid = steps_loop_thread(capture->steps);
-	recording->rank = capture->rank;
-	recording->world_size = capture->world_size;
+
 	recording->step_rule = xstrdup(rule ? rule : "none: no step markers were seen");
 
 	if (slowing)

@@ -28,9 +28,10 @@ static const struct {
 
 /* LIBRARY_TORCH where none is given. */
 static const enum library_kind SEARCHED[QUERY_COUNT] = {
-	[QUERY_CATCH] = LIBRARY_RUNTIME,	 [QUERY_ALLOCATOR] = LIBRARY_C10,
-	[QUERY_BINDINGS] = LIBRARY_BINDINGS,	 [QUERY_PYTHON_PROGRAM] = LIBRARY_PROGRAM,
-	[QUERY_PYTHON_LIBRARY] = LIBRARY_PYTHON,
+	[QUERY_CATCH] = LIBRARY_RUNTIME,
+	[QUERY_ALLOCATOR] = LIBRARY_C10,
+	[QUERY_BINDINGS] = LIBRARY_BINDINGS,
+	[QUERY_COLLECTOR] = LIBRARY_PYTHON,
 };
 
 static bool only_steps(const struct probes *probes)
@@ -50,21 +51,20 @@ static int find(struct probes *probes, enum site_query_kind kind, uint64_t retur
 				 probes->options.wake);
 }
 
-int probes_open_libraries(const struct probes *probes, struct process *process,
-			  struct library libraries[LIBRARY_COUNT])
+/* Opens those that the content needs. Any but libtorch may be missing. */
+static int open_libraries(struct probes *probes)
 {
 	const struct content *content = &probes->options.programs.content;
-	cleanup_free char *program = process_program_name(process);
+	struct process *process = probes->process;
+	struct library *libraries = probes->libraries;
 	const char *const names[LIBRARY_COUNT] = {
 		[LIBRARY_RUNTIME] = content->only_steps ? NULL : CXX_RUNTIME,
 		[LIBRARY_BINDINGS] = content->only_steps ? NULL : LIBTORCH_PYTHON,
 		[LIBRARY_C10] =
 			content_needs_tensors(content) || content->profile_memory ? LIBC10 : NULL,
-		[LIBRARY_PROGRAM] = program,
-		[LIBRARY_PYTHON] = LIBPYTHON,
 	};
 	cleanup(mappings_free) struct mappings mappings;
-	int error = mappings_read(process->dir, &mappings);
+	int error = mappings_read(process, &mappings);
 
 	for (int kind = 0; kind < LIBRARY_COUNT; kind++) {
 		libraries[kind] = (struct library){.fd = -1};
@@ -72,9 +72,16 @@ int probes_open_libraries(const struct probes *probes, struct process *process,
 			process_open_library_among(process, &mappings, names[kind], 0,
 						   &libraries[kind]);
 	}
-	return error ? error
-		     : process_open_library_among(process, &mappings, LIBTORCH, 0,
-						  &libraries[LIBRARY_TORCH]);
+	if (!error)
+		error = process_open_library_among(process, &mappings, LIBTORCH, 0,
+						   &libraries[LIBRARY_TORCH]);
+	if (error)
+		return error;
+	probes->python_error = python_find(&probes->python, process, &mappings);
+	if (!probes->python_error && !content->only_steps)
+		process_open_library_among(process, &mappings, NULL, probes->python.gc_collect,
+					   &libraries[LIBRARY_PYTHON]);
+	return 0;
 }
 
 int probes_init(struct probes *probes, struct process *process,
@@ -82,7 +89,7 @@ int probes_init(struct probes *probes, struct process *process,
 {
 	*probes = (struct probes){.process = process, .options = *options};
 
-	int error = probes_open_libraries(probes, process, probes->libraries);
+	int error = open_libraries(probes);
 
 	if (error)
 		return process_report(process->pid, error);
@@ -208,19 +215,6 @@ int probes_use_agent(struct probes *probes, uint64_t hook)
 	return create_set(probes, &sites, LIBRARY_AGENT, GROUP_AGENT);
 }
 
-int probes_use_collector(struct probes *probes, uint64_t runtime)
-{
-	for (int kind = QUERY_PYTHON_PROGRAM; kind <= QUERY_PYTHON_LIBRARY; kind++) {
-		const struct sites *sites = &probes->found[kind];
-		const struct library *library = &probes->libraries[SEARCHED[kind]];
-
-		if (sites_have(sites, SITE_COLLECTOR_ENTER) &&
-		    sites_landmark(sites, library, LANDMARK_PYTHON_RUNTIME) == runtime)
-			return create_set(probes, sites, SEARCHED[kind], GROUP_COLLECTOR);
-	}
-	return -ENOENT;
-}
-
 static int collect_sites(struct probes *probes, enum site_query_kind kind)
 {
 	if (!probes->searches[kind].is_pending)
@@ -230,10 +224,8 @@ static int collect_sites(struct probes *probes, enum site_query_kind kind)
 
 	if (error)
 		return error == -EAGAIN ? 0 : error;
-	for (int group = 0; group < GROUP_COUNT && !error; group++) {
-		if (group != GROUP_COLLECTOR) /* a process may have two CPythons, and run one */
-			error = create_set(probes, &probes->found[kind], SEARCHED[kind], group);
-	}
+	for (int group = 0; group < GROUP_COUNT && !error; group++)
+		error = create_set(probes, &probes->found[kind], SEARCHED[kind], group);
 	if (!error && ((kind == QUERY_OPERATORS && !probes->sets[GROUP_OPERATORS]) ||
 		       (kind == QUERY_MARKERS && !probes->sets[GROUP_MARKERS])))
 		return log_error(-ENOEXEC,

@@ -4,6 +4,7 @@
 #include "capture/label_exit.h"
 #include "capture/probe_set.h"
 #include "capture/programs.h"
+#include "target/python.h"
 #include "target/site_search.h"
 
 enum probe_group {
@@ -24,8 +25,7 @@ enum library_kind {
 	LIBRARY_RUNTIME,
 	LIBRARY_C10,
 	LIBRARY_BINDINGS,
-	LIBRARY_PROGRAM,
-	LIBRARY_PYTHON,
+	LIBRARY_PYTHON, /* whichever file holds it */
 	LIBRARY_AGENT,
 	LIBRARY_COUNT,
 };
@@ -39,6 +39,8 @@ struct probes {
 	struct process *process;
 	struct probes_options options;
 	struct library libraries[LIBRARY_COUNT]; /* closed if absent or not needed */
+	struct python python;
+	int python_error; /* from python_find() */
 	struct programs *programs;
 
 	struct site_search searches[QUERY_COUNT];
@@ -55,10 +57,6 @@ int probes_init(struct probes *probes, struct process *process,
 		const struct probes_options *options);
 void probes_deinit(struct probes *probes);
 
-/* Those that the content needs. Any but libtorch may be missing. Close them all, either way. */
-int probes_open_libraries(const struct probes *probes, struct process *process,
-			  struct library libraries[LIBRARY_COUNT]);
-
 /* Moves everything along without blocking. Fails as probe_set_poll() does. */
 int probes_poll(struct probes *probes, const struct label_exit *learned, bool want_operators);
 
@@ -67,9 +65,6 @@ bool probes_ready(const struct probes *probes);
 
 /* Probes the agent's hook, and from then on never the operators. -ENOENT if it is no agent's. */
 int probes_use_agent(struct probes *probes, uint64_t hook);
-
-/* Probes the garbage collector of the CPython with that _PyRuntime. -ENOENT if it was not found. */
-int probes_use_collector(struct probes *probes, uint64_t runtime);
 
 /* Tells the programs of the sites, and makes a set of them if there are any. Reports a failure. */
 int probes_create_set(struct probes *probes, const struct library *library,

@@ -67,15 +67,33 @@ static bool is_news(bool *told, bool condition)
 
 static void tell_waiting(const struct process *process, uint64_t timeout_ns)
 {
-	pid_t child = discovery_find_below(process);
+	pid_list below = {0};
+
+	discovery_list_below(process, &below);
 
 	log_info("pid %d: no step seen yet; waiting up to %gs (--step-timeout), then recording "
 		 "%gs instead; --duration records at once",
 		 process->pid, seconds(timeout_ns), seconds(FALLBACK_WINDOW_NS));
-	if (child)
-		log_info("pid %d: if this is a launcher that sets no RANK, as "
-			 "torch.multiprocessing.spawn, name its ranks: try --pid %d",
-			 process->pid, child);
+	struct text_buffer buffer;
+	FILE *out = text_buffer_open(&buffer);
+
+	vec_for_each (pid, &below) {
+		cleanup(process_close) struct process child;
+		cleanup(job_free) struct job job = {0};
+
+		if (process_open(&child, *pid))
+			continue;
+		job_read(&job, &child);
+		if (!job.is_worker)
+			fprintf(out, "%s%d", ftell(out) ? "," : "", *pid);
+	}
+	vec_free(&below);
+
+	cleanup_free char *pids = text_buffer_close(&buffer);
+
+	if (*pids)
+		log_info("pid %d: if it leaves the training to its children, try --pid %s",
+			 process->pid, pids);
 }
 
 void progress_tick(struct progress *progress, uint64_t now_ns)

@@ -8,8 +8,9 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "capture/details.h"
+#include "capture/probes.h"
 #include "capture/recorder.h"
+#include "capture/sampler.h"
 
 /* Learning pauses after so many steps, or ends of other things, with no label. */
 #define IDLE_STEPS 3
@@ -197,7 +198,8 @@ static void prepare_python(struct watch *watch)
 {
 	struct probe_settings *settings = programs_settings(watch->probes.programs);
 
-	watch->has_python = !details_find_python(&watch->probes, &watch->sites.python);
+	watch->has_python = !watch->probes.python_error;
+	watch->sites.python = watch->probes.python;
 	if (!watch->has_python)
 		return;
 	watch->sites.classes.process = watch->probes.process;
@@ -229,12 +231,12 @@ static void drain(struct watch *watch, uint64_t now_ns)
 	watch->repaid_ns = max_u64(watch->repaid_ns, now_ns);
 
 	uint64_t owed_ns = (watch->repaid_ns - now_ns) / LOOP_SHARE;
-	uint64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	uint64_t began_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 
 	if (owed_ns >= LONGEST_TURN_NS)
 		return;
 	programs_drain(watch->probes.programs, now_ns + LONGEST_TURN_NS - owed_ns);
-	watch->repaid_ns += LOOP_SHARE * (clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
+	watch->repaid_ns += LOOP_SHARE * (clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - began_ns);
 }
 
 static void follow(struct watch *watch)

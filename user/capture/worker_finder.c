@@ -5,10 +5,9 @@
 #include "base/clock.h"
 #include "target/discovery.h"
 #include "target/family.h"
+#include "target/job.h"
 
 #define MAX_JUDGED 4096
-#define WORKER_FUNCTION "_worker_loop"
-
 /* A fork that has not come to that function by then is something else. */
 #define STARTING_NS (2 * NS_PER_S)
 
@@ -91,20 +90,22 @@ static bool is_forked_worker(const struct worker_finder *finder, struct found_wo
 
 /* The trainer's sites hold only for the very files that it has. They may have been replaced since.
  */
-static bool has_same_files(const struct probes *probes, const struct library theirs[LIBRARY_COUNT])
+static bool is_same_file(const struct library *ours, const struct library *theirs)
 {
-	static const enum library_kind READ[] = {LIBRARY_TORCH, LIBRARY_C10, LIBRARY_PROGRAM,
-						 LIBRARY_PYTHON};
+	struct stat a, b;
 
-	for (size_t i = 0; i < ARRAY_SIZE(READ); i++) {
-		int ours = probes->libraries[READ[i]].fd;
-		struct stat a, b;
+	return !fstat(ours->fd, &a) && !fstat(theirs->fd, &b) && a.st_dev == b.st_dev &&
+	       a.st_ino == b.st_ino;
+}
 
-		if (ours >= 0 && (fstat(ours, &a) || fstat(theirs[READ[i]].fd, &b) ||
-				  a.st_dev != b.st_dev || a.st_ino != b.st_ino))
-			return false;
-	}
-	return true;
+/* The programs read its frames with the trainer's offsets. */
+static bool has_same_layout(const struct python *ours, const struct python *theirs)
+{
+	const size_t from = offsetof(struct python_layout, thread_next),
+		     to = offsetof(struct python_layout, code_first_line) + sizeof(uint16_t);
+
+	return memcmp((const char *)&ours->layout + from, (const char *)&theirs->layout + from,
+		      to - from) == 0;
 }
 
 static int relocate(const struct probes *probes, const struct found_worker *child,
@@ -122,19 +123,21 @@ static int relocate(const struct probes *probes, const struct found_worker *chil
 
 static bool is_spawned_worker(const struct probes *probes, struct found_worker *child)
 {
-	struct library theirs[LIBRARY_COUNT];
+	const struct library *our_c10 = &probes->libraries[LIBRARY_C10];
+	cleanup(library_close) struct library c10 = {.fd = -1};
+	cleanup(mappings_free) struct mappings mappings;
 
 	child->memory = (struct worker_memory){.classes.process = &child->process};
-
-	bool is_worker =
-		!probes_open_libraries(probes, &child->process, theirs) &&
-		has_same_files(probes, theirs) &&
-		!details_find_python_in(probes, &child->process, theirs, &child->memory.python) &&
-		is_in_loop(child) && !relocate(probes, child, &theirs[LIBRARY_C10]);
-
-	for (int kind = 0; kind < LIBRARY_COUNT; kind++)
-		library_close(&theirs[kind]);
-	return is_worker;
+	if (mappings_read(&child->process, &mappings) ||
+	    !is_same_file(&probes->libraries[LIBRARY_TORCH], &child->torch))
+		return false;
+	if (our_c10->fd >= 0 &&
+	    (process_open_library_among(&child->process, &mappings, LIBC10, 0, &c10) ||
+	     !is_same_file(our_c10, &c10)))
+		return false;
+	return !python_find(&child->memory.python, &child->process, &mappings) &&
+	       has_same_layout(&probes->python, &child->memory.python) && is_in_loop(child) &&
+	       !relocate(probes, child, &c10);
 }
 
 enum verdict {

@@ -177,6 +177,23 @@ static bool check_process(pid_t pid, enum uprobe_method method, bool may_probe,
 	return true;
 }
 
+/* A launcher means its ranks, as it does for a recording. */
+static bool check_trainers(pid_t pid, enum uprobe_method method, bool may_probe,
+			   struct events *events)
+{
+	cleanup(process_close) struct process process;
+	cleanup(job_list_free) job_list trainers = {0};
+	bool works = true;
+
+	if (!process_open(&process, pid))
+		discovery_find_trainers(&process, &trainers);
+	if (!trainers.count)
+		return check_process(pid, method, may_probe, events);
+	vec_for_each (trainer, &trainers)
+		works &= check_process(trainer->pid, method, may_probe, events);
+	return works;
+}
+
 int command_doctor(struct options *options)
 {
 	cleanup(events_close) struct events events;
@@ -187,7 +204,7 @@ int command_doctor(struct options *options)
 	bool machine_works = check_machine(&options->capture.method), works = machine_works;
 
 	vec_for_each (pid, &options->pids)
-		works &= check_process(*pid, options->capture.method,
-				       machine_works && geteuid() == 0, &events);
+		works &= check_trainers(*pid, options->capture.method,
+					machine_works && geteuid() == 0, &events);
 	return works ? EXIT_SUCCESS : EXIT_FAILURE;
 }

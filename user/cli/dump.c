@@ -125,7 +125,7 @@ int command_dump(struct options *options)
 	int error = kernel_require_root();
 
 	for (size_t i = 0; i < options->pids.count && !error; i++)
-		error = targets_add(&targets, options->pids.items[i]);
+		error = targets_add(&targets, options->pids.items[i], options);
 	if (error || targets_check_starts(options) || targets_choose(&targets, options))
 		return EXIT_FAILURE;
 

@@ -29,12 +29,14 @@ static bool write_field(FILE *out, char *field, const struct name_facts *facts)
 		const char *name;
 		uint64_t value;
 	} numbers[] = {{"pid", (uint64_t)job->pid},
-		       {"rank", job->rank < 0 ? 0 : (uint64_t)job->rank},
+		       {"rank", (uint64_t)job_shown_rank(job)},
 		       {"step", facts->step},
 		       {"cycle", facts->cycle},
 		       {"time_ns", facts->time_ns}};
 	const char *text = NULL;
 
+	if (strcmp(field, "rank") == 0 && job_shown_rank(job) < 0)
+		return fputs("unknown", out) >= 0;
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
 		if (strcmp(field, numbers[i].name) == 0)
 			return fprintf(out, "%" PRIu64, numbers[i].value);

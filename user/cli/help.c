@@ -37,8 +37,10 @@ static const char HELP[] =
 	"  profbpf doctor [--pid PID]\n"
 	"  profbpf --help | --version\n"
 	"\n"
-	"A launcher's pid (torchrun, accelerate, a shell) means its ranks:\n"
+	"The pid of a launcher (torchrun, accelerate, a shell) or of a script that has started\n"
+	"ranks (torch.multiprocessing.spawn, Lightning) means those ranks:\n"
 	"  --ranks N[,N]            only these (all)\n"
+	"  --without-children       that very process, and none that it has started\n"
 	"  --config FILE            any of these options, or mmcv's ProfilerHook, as JSON\n"
 	"\n"
 	"Schedule, as torch.profiler.schedule; step 0 is the first whole one after attaching:\n"
@@ -112,7 +114,7 @@ static const char HELP[] =
 	"  -v, --verbose            include libbpf's messages\n"
 	"\n"
 	"In options '_' and '-' are the same. Exit status: 0 a trace was written (a partial one\n"
-	"says so), 1 failure, 2 usage.\n";
+	"says so), 1 failure, 2 usage. If COMMAND fails, it is COMMAND's own.\n";
 
 static const char SERVE_HELP[] =
 	"Examples:\n"

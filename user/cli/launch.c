@@ -11,6 +11,8 @@
 #include "target/job.h"
 
 #define SEARCH_INTERVAL_MS 25
+/* A shell adds this to the number of the signal that ended a command. */
+#define SIGNAL_STATUS_BASE 128
 #define PATIENCE_NS (10 * NS_PER_S)
 
 /* Returns only with an errno. */
@@ -72,64 +74,70 @@ static char *describe_end(const struct launch *launch)
 	return xasprintf("%s exited with status %d", launch->name, WEXITSTATUS(launch->status));
 }
 
-/* Of a launcher, once they all have loaded torch; otherwise the process itself. */
-static void list_trainers(pid_t pid, pid_list *trainers)
+/* Returns the last trainer that the process stands for, or 0 while more are to come. */
+static pid_t last_trainer(pid_t pid, bool needs_ranks)
 {
 	cleanup(process_close) struct process process;
+	cleanup(job_list_free) job_list trainers = {0};
 
 	if (process_open(&process, pid))
-		return;
-	if (!discovery_is_launcher(&process)) {
-		vec_push(trainers, pid);
-		return;
-	}
-	discovery_find_ranks(&process, trainers);
+		return 0;
 
-	cleanup(process_close) struct process first = {.pidfd = -1, .dir = -1, .memory = -1};
-	cleanup(job_free) struct job job = {0};
+	bool is_launcher = discovery_is_launcher(&process);
 
-	if (trainers->count && !process_open(&first, trainers->items[0]))
-		job_read(&job, &first);
-	if ((long)trainers->count < job_count(&job, "LOCAL_WORLD_SIZE"))
-		trainers->count = 0;
+	if (!is_launcher && !needs_ranks)
+		return pid;
+	discovery_find_trainers(&process, &trainers);
+
+	if (!trainers.count || trainers.items[0].rank < 0 ||
+	    (long)trainers.count < job_count(trainers.items, "LOCAL_WORLD_SIZE"))
+		return 0;
+	return vec_last(&trainers)->pid;
 }
 
-int launch_find_trainers(struct launch *launch, struct events *events, pid_list *trainers)
+int launch_find_trainer(struct launch *launch, struct events *events, bool needs_ranks, pid_t *ret)
 {
 	uint64_t tell_at_ns = clock_now_ns() + PATIENCE_NS;
+	const char *awaited = needs_ranks ? "starting its ranks" : "importing torch";
 	pid_t previous = 0;
 
 	while (!events->interrupts && !has_ended(launch)) {
-		pid_t found = discovery_find_trainer(launch->pid);
+		*ret = discovery_find_trainer(launch->pid);
 
-		trainers->count = 0;
-		if (found)
-			list_trainers(found, trainers);
+		pid_t last = *ret ? last_trainer(*ret, needs_ranks) : 0;
+
 		/* Twice, so that the dynamic loader has mapped the rest of libtorch and its needs.
 		 */
-		if (trainers->count && *vec_last(trainers) == previous)
+		if (last && last == previous)
 			return 0;
-		previous = trainers->count ? *vec_last(trainers) : 0;
+		previous = last;
 		if (clock_now_ns() > tell_at_ns) {
-			log_info("waiting for %s to import torch", launch->name);
+			log_info("waiting for %s to %s", launch->name,
+				 needs_ranks ? "start its ranks" : "import torch");
 			tell_at_ns = NEVER;
 		}
 		events_wait(events, SEARCH_INTERVAL_MS);
 	}
 	if (launch->pid)
-		return log_error(-EINTR,
-				 "interrupted before %s imported torch, so there is no trace",
-				 launch->name);
+		return log_error(-EINTR, "interrupted before %s %s, so there is no trace",
+				 launch->name,
+				 needs_ranks ? "started its ranks" : "imported torch");
 
 	cleanup_free char *end = describe_end(launch);
 
-	return log_error(-ENOENT, "%s before importing torch, so there is no trace", end);
+	return log_error(-ENOENT, "%s before %s, so there is no trace", end, awaited);
 }
 
-void launch_wait(struct launch *launch, struct events *events)
+static int exit_status(const struct launch *launch)
+{
+	return WIFSIGNALED(launch->status) ? SIGNAL_STATUS_BASE + WTERMSIG(launch->status)
+					   : WEXITSTATUS(launch->status);
+}
+
+int launch_wait(struct launch *launch, struct events *events)
 {
 	if (!launch->pid)
-		return;
+		return exit_status(launch);
 	if (!has_ended(launch) && !events->interrupts)
 		log_info("the probes are gone; waiting for %s (pid %d) to end", launch->name,
 			 launch->pid);
@@ -143,4 +151,5 @@ void launch_wait(struct launch *launch, struct events *events)
 
 		log_warning("%s", end);
 	}
+	return exit_status(launch);
 }

@@ -16,8 +16,14 @@ struct launch {
 int launch_start(struct launch *launch, char **command, const struct user *user,
 		 const struct events *events);
 
-/* Finds the process that loads torch, which is the command or a descendant; or its ranks. */
-int launch_find_trainers(struct launch *launch, struct events *events, pid_list *trainers);
+/*
+ * Waits for the process that loads torch, which is the command or a descendant. A well-known
+ * launcher is waited for until it has all its ranks, and so is any process if `needs_ranks`.
+ */
+int launch_find_trainer(struct launch *launch, struct events *events, bool needs_ranks, pid_t *ret);
 
-/* Waits for the command to end, as a shell would, unless profbpf itself is told to end. */
-void launch_wait(struct launch *launch, struct events *events);
+/*
+ * Waits for the command to end, as a shell would, unless profbpf itself is told to end. Returns its
+ * exit status as a shell gives it, or 0 if it still runs.
+ */
+int launch_wait(struct launch *launch, struct events *events);

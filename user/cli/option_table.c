@@ -31,6 +31,7 @@ const struct option_spec OPTION_SPECS[OPT_COUNT] = {
 		     .letter = 'p',
 		     .also = FOR(DOCTOR) | FOR(DUMP) | FOR_NODE},
 	[OPT_RANKS] = {.name = "ranks", .type = TAKES_LIST, .also = FOR(DUMP)},
+	[OPT_WITHOUT_CHILDREN] = {.name = "without-children", .also = FOR(DUMP)},
 	[OPT_CONFIG] = {.name = "config", .type = TAKES_TEXT},
 	[OPT_DURATION] = {.name = "duration", .type = TAKES_TIME, .also = FOR_NODE},
 	[OPT_START_AT] = {.name = "start-at", .type = TAKES_TIME},

@@ -30,6 +30,7 @@ enum option_id {
 	OPT_BY_EPOCH, /* and here what --duration replaces */
 	OPT_PID,
 	OPT_RANKS,
+	OPT_WITHOUT_CHILDREN,
 	OPT_CONFIG,
 	OPT_DURATION,
 	OPT_START_AT,

@@ -294,6 +294,7 @@ int options_parse(struct options *options, enum command command, int argc, char 
 	options->wandb = given[OPT_WANDB];
 	options->capture.windows.schedule.skip_first_wait = given[OPT_SKIP_FIRST_WAIT];
 	options->capture.windows.from_start = options->command;
+	options->without_children = given[OPT_WITHOUT_CHILDREN];
 	options->gzip = given[OPT_GZIP] ||
 			(options->json_trace_path && ends_with(options->json_trace_path, ".gz")) ||
 			(options->name_template && ends_with(options->name_template, ".gz"));

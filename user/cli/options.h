@@ -19,6 +19,7 @@ struct options {
 	pid_list pids;
 	VEC(struct dated_pid) starts; /* of those that were given as PID@TICKS */
 	VEC(long) ranks;	      /* none: all */
+	bool without_children;	      /* a pid means that very process, and not its ranks */
 	char **command;		      /* or NULL; points into argv, like the strings below */
 	struct capture_options capture;
 

@@ -52,13 +52,14 @@ static bool has_seen_enough(const struct viewing *viewing)
 {
 	uint64_t duration_ns = viewing->options->capture.windows.duration_ns;
 	uint64_t watched_ns = clock_now_ns() - viewing->attached_ns;
-	bool all_step = gpu_meter_is_settled(&viewing->node.gpus) && !viewing->node.is_attaching,
+	bool all_step = gpu_meter_is_settled(&viewing->node.gpus) && !viewing->node.is_attaching &&
+			!viewing->node.is_inspecting,
 	     has_any = false;
 
 	vec_for_each (item, &viewing->node.residents) {
 		bool is_awaited = resident_is_listed(*item) && !(*item)->failures;
 
-		has_any |= !(*item)->is_excluded;
+		has_any |= !(*item)->is_excluded && (*item)->kind != RESIDENT_HELPER;
 		all_step &= !is_awaited || tempo_steps(&(*item)->tempo) >= ENOUGH_STEPS;
 	}
 	if (duration_ns)

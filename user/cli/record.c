@@ -14,6 +14,7 @@
 
 #define RUN_SEARCH_INTERVAL_MS 100
 #define LONGEST_STOP_NS (10 * NS_PER_S)
+#define RANK_SEARCH_INTERVAL_NS (250 * NS_PER_MS)
 
 struct session {
 	struct options *options;
@@ -23,6 +24,9 @@ struct session {
 	struct events events;
 	struct launch launch;
 	struct targets targets;
+	uint64_t
+		searched_ns; /* for ranks that were started after the captures; NEVER for no more */
+	bool is_outdated;    /* there are such ranks, so the captures are ending */
 };
 
 static void session_deinit(struct session *session)
@@ -48,7 +52,7 @@ static int prepare(struct session *session)
 	if (kernel_prepare(&options->capture.method))
 		return -EOPNOTSUPP;
 	vec_for_each (pid, &options->pids) {
-		if (targets_add(&session->targets, *pid))
+		if (targets_add(&session->targets, *pid, options))
 			return -ENOENT;
 	}
 	if (targets_check_starts(options) || user_init_caller(&session->user) ||
@@ -63,16 +67,15 @@ static int prepare(struct session *session)
 
 static int launch_targets(struct session *session)
 {
-	pid_list trainers = {0};
-	int error = launch_start(&session->launch, session->options->command, &session->user,
-				 &session->events);
+	const struct options *options = session->options;
+	bool needs_ranks = false;
+	pid_t trainer;
 
-	if (!error)
-		error = launch_find_trainers(&session->launch, &session->events, &trainers);
-	for (size_t i = 0; i < trainers.count && !error; i++)
-		error = targets_add(&session->targets, trainers.items[i]);
-	vec_free(&trainers);
-	return error;
+	vec_for_each (rank, &options->ranks)
+		needs_ranks |= *rank != 0;
+	return launch_start(&session->launch, options->command, &session->user, &session->events)
+		       ?: launch_find_trainer(&session->launch, &session->events, needs_ranks, &trainer)
+		       ?: targets_add(&session->targets, trainer, options);
 }
 
 /* A trainer that has just been launched gets as long for its run as for its first step. */
@@ -125,6 +128,9 @@ static bool poll_target(struct session *session, struct target *target)
 		finish_saving(target, status);
 	if (!target->saving && (session->events.interrupts || !console_is_behind()) &&
 	    (target->saving = capture_take(target->capture))) {
+		target_learn_rank(target);
+		target->saving->rank = target->job.rank;
+		target->saving->world_size = target->job.world_size;
 		status = saver_start(&target->saver, target->saving);
 		if (status)
 			finish_saving(target, status);
@@ -208,12 +214,36 @@ static void compare_ranks(const struct session *session, const struct cohort *co
 		console_write(STDOUT_FILENO, text);
 }
 
-static int profile(struct session *session)
+/*
+ * A script that starts its own ranks has torch before they exist. So until steps are seen, and once
+ * more when they are, it is checked for those, and the captures begin anew if it has any.
+ */
+static void look_for_ranks(struct session *session)
+{
+	uint64_t now_ns = clock_now_ns();
+	bool has_steps = false;
+
+	if (!session->targets.may_grow || session->searched_ns == NEVER)
+		return;
+	vec_for_each (target, &session->targets.list)
+		has_steps |= !target->capture || capture_has_begun(target->capture);
+	if (!has_steps && now_ns < session->searched_ns + RANK_SEARCH_INTERVAL_NS)
+		return;
+	session->is_outdated =
+		!session->events.interrupts && targets_are_outdated(&session->targets);
+	session->searched_ns = has_steps || session->is_outdated ? NEVER : clock_now_ns();
+	vec_for_each (target, &session->targets.list) {
+		if (session->is_outdated && target->capture)
+			capture_cancel(target->capture);
+	}
+}
+
+static void run_captures(struct session *session)
 {
 	bool busy = true;
 
-	if (console_start())
-		return log_error(-EAGAIN, "cannot start a thread; check the limit on processes");
+	session->searched_ns = clock_now_ns();
+	session->is_outdated = false;
 	start_captures(session);
 	while (busy) {
 		if (!session->options->command) /* or Ctrl-Z stops the trainer too */
@@ -228,9 +258,28 @@ static int profile(struct session *session)
 		vec_for_each (cohort, &session->targets.cohorts)
 			cohort_poll(*cohort, drained_ns);
 		courier_poll(&session->courier);
+		look_for_ranks(session);
 	}
 	revival_set(0);
 	log_clear_status();
+}
+
+static int choose_targets(struct session *session)
+{
+	int error = targets_choose(&session->targets, session->options);
+
+	return !error && session->options->wandb ? find_runs(session) : error;
+}
+
+static int profile(struct session *session)
+{
+	if (console_start())
+		return log_error(-EAGAIN, "cannot start a thread; check the limit on processes");
+	for (run_captures(session); session->is_outdated; run_captures(session)) {
+		session->options->capture.windows.from_start = false;
+		if (targets_renew(&session->targets, session->options) || choose_targets(session))
+			return -EINVAL;
+	}
 	vec_for_each (cohort, &session->targets.cohorts)
 		compare_ranks(session, *cohort);
 	finish_deliveries(session);
@@ -257,13 +306,13 @@ int command_record(struct options *options)
 		error = launch_targets(&session);
 	raise_descriptor_limit();
 	if (!error)
-		error = targets_choose(&session.targets, options);
-	if (!error && options->wandb)
-		error = find_runs(&session);
+		error = choose_targets(&session);
 	if (!error)
 		error = profile(&session);
-	launch_wait(&session.launch, &session.events);
+	int command_status = launch_wait(&session.launch, &session.events);
 	events_restore_signals(&session.events);
 	console_stop(session.events.interrupts);
-	return console_report_output() || error ? EXIT_FAILURE : EXIT_SUCCESS;
+	if (console_report_output() && !error)
+		error = -EIO;
+	return command_status ? command_status : error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

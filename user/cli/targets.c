@@ -5,7 +5,9 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "target/discovery.h"
+
+/* A trainer that was found this recently, and has been recorded already, was past its set-up. */
+#define FRESH_NS (500 * NS_PER_MS)
 
 static void target_deinit(struct target *target)
 {
@@ -26,11 +28,14 @@ void targets_deinit(struct targets *targets)
 	}
 	vec_free(&targets->list);
 	vec_free(&targets->cohorts);
+	vec_free(&targets->roots);
+	vec_free(&targets->found);
 }
 
-static int add_trainer(struct targets *targets, pid_t pid)
+/* Takes over the job if it is given one, and otherwise reads it. */
+static int add_trainer(struct targets *targets, pid_t pid, struct job *job)
 {
-	struct target target = {0};
+	struct target target = {.found_ns = clock_now_ns()};
 
 	vec_for_each (known, &targets->list) {
 		if (known->job.pid == pid)
@@ -41,8 +46,14 @@ static int add_trainer(struct targets *targets, pid_t pid)
 
 	if (error)
 		return process_report(pid, error);
-	job_read(&target.job, &target.process);
+	if (job) {
+		target.job = *job;
+		*job = (struct job){.pid = pid};
+	} else {
+		job_read(&target.job, &target.process);
+	}
 	vec_push(&targets->list, target);
+	vec_push(&targets->found, (struct found_trainer){pid, target.job.rank});
 	return 0;
 }
 
@@ -61,45 +72,123 @@ static int require_one_job(const struct process *parent, const struct target *fi
 	return 0;
 }
 
-int targets_add(struct targets *targets, pid_t pid)
+static int add_found(struct targets *targets, const struct process *root, job_list *found,
+		     bool belong_together)
+{
+	size_t before = targets->list.count;
+
+	vec_for_each (trainer, found) {
+		if (add_trainer(targets, trainer->pid, trainer))
+			return -ESRCH;
+	}
+	if (!belong_together && require_one_job(root, targets->list.items + before,
+						targets->list.items + targets->list.count))
+		return -EINVAL;
+	if (found->count > 1 || found->items[0].pid != root->pid)
+		log_info("pid %d (%s) stands for %zu trainer%s", root->pid, root->name,
+			 found->count, found->count == 1 ? "" : "s");
+	return 0;
+}
+
+static int add_root(struct targets *targets, const struct process *root)
+{
+	cleanup(job_list_free) job_list found;
+	bool belong_together = discovery_find_trainers(root, &found);
+	bool is_alone = !found.count || (found.count == 1 && found.items[0].pid == root->pid);
+
+	if (is_alone && discovery_is_launcher(root))
+		return log_error(-ENOENT,
+				 "pid %d (%s) is a launcher, and no rank of it has loaded torch "
+				 "yet; try again",
+				 root->pid, root->name);
+	if (!found.count)
+		return discovery_require_torch(root) ?: add_trainer(targets, root->pid, NULL);
+	return add_found(targets, root, &found, belong_together);
+}
+
+int targets_add(struct targets *targets, pid_t pid, const struct options *options)
 {
 	cleanup(process_close) struct process process;
-	pid_list ranks = {0};
 	int error = process_open(&process, pid);
 
 	if (error)
 		return process_report(pid, error);
+	if (options->without_children)
+		return discovery_require_torch(&process) ?: add_trainer(targets, pid, NULL);
+	vec_push(&targets->roots, pid);
+	error = add_root(targets, &process);
+	vec_for_each (target, &targets->list)
+		targets->may_grow |= target->job.source < RANK_FROM_VARIABLE;
+	return error;
+}
 
-	bool has_torch = discovery_find_ranks(&process, &ranks);
-	size_t before = targets->list.count, count = ranks.count;
-
-	if (!count && discovery_is_launcher(&process))
-		return log_error(-ENOENT,
-				 "pid %d (%s) is a launcher, and no rank of it has loaded torch "
-				 "yet; try again",
-				 pid, process.name);
-	if (!count) {
-		error = has_torch ? 0 : discovery_require_torch(&process);
-		return error ? error : add_trainer(targets, pid);
+static bool was_found(const struct targets *targets, const struct job *trainer, bool is_only)
+{
+	vec_for_each (known, &targets->found) {
+		if (known->pid == trainer->pid)
+			return is_only || known->rank == trainer->rank;
 	}
-	for (size_t i = 0; i < count && !error; i++)
-		error = add_trainer(targets, ranks.items[i]);
-	vec_free(&ranks);
-	if (error || require_one_job(&process, targets->list.items + before,
-				     targets->list.items + targets->list.count))
-		return -EINVAL;
-	log_info("pid %d (%s) has started %zu trainer%s", pid, process.name, count,
-		 count == 1 ? "" : "s");
-	return 0;
+	return false;
+}
+
+bool targets_are_outdated(const struct targets *targets)
+{
+	bool are_outdated = false;
+
+	vec_for_each (root, &targets->roots) {
+		cleanup(process_close) struct process process;
+		cleanup(job_list_free) job_list found = {0};
+		pid_list below = {0};
+
+		/* Most trainers have started no other, which is quick to see. */
+		if (!process_open(&process, *root))
+			discovery_list_below(&process, &below);
+		if (below.count)
+			discovery_find_trainers(&process, &found);
+		vec_for_each (trainer, &found)
+			are_outdated |= !was_found(targets, trainer, found.count == 1);
+		vec_free(&below);
+	}
+	return are_outdated;
+}
+
+void target_learn_rank(struct target *target)
+{
+	struct job job;
+
+	if (target->job.source >= RANK_FROM_VARIABLE ||
+	    clock_now_ns() < target->found_ns + FRESH_NS)
+		return;
+	job_read(&job, capture_process(target->capture));
+	if (job.source <= target->job.source) {
+		job_free(&job);
+		return;
+	}
+	job_free(&target->job);
+	target->job = job;
+}
+
+int targets_renew(struct targets *targets, const struct options *options)
+{
+	pid_list roots = targets->roots;
+	int error = 0;
+
+	targets->roots = (pid_list){0};
+	targets_deinit(targets);
+	targets->may_grow = false;
+	for (size_t i = 0; i < roots.count && !error; i++)
+		error = targets_add(targets, roots.items[i], options);
+	vec_free(&roots);
+	return error;
 }
 
 int targets_check_starts(const struct options *options)
 {
 	vec_for_each (named, &options->starts) {
-		cleanup_free char *path = xasprintf("/proc/%d/stat", named->pid);
+
 		struct process_stat stat;
 
-		if (process_read_stat(AT_FDCWD, path, &stat) ||
+		if (process_read_stat_of(named->pid, &stat) ||
 		    stat.start_ticks != named->start_ticks)
 			return log_error(
 				-ESRCH,
@@ -109,10 +198,10 @@ int targets_check_starts(const struct options *options)
 	return 0;
 }
 
-/* A trainer alone is rank 0. */
-static long rank_of(const struct target *target)
+/* The only trainer passes for rank 0 unless it is known to be another. */
+static long rank_of(const struct targets *targets, const struct target *target)
 {
-	return target->job.rank < 0 ? 0 : target->job.rank;
+	return target->job.rank < 0 && targets->found.count == 1 ? 0 : job_shown_rank(&target->job);
 }
 
 static int keep_ranks(struct targets *targets, const struct options *options)
@@ -121,7 +210,7 @@ static int keep_ranks(struct targets *targets, const struct options *options)
 		bool is_here = false;
 
 		vec_for_each (target, &targets->list)
-			is_here |= rank_of(target) == *rank;
+			is_here |= rank_of(targets, target) == *rank;
 		if (!is_here)
 			return log_error(-ENOENT,
 					 "--ranks: none of these %zu trainers is rank %ld; it may "
@@ -132,7 +221,7 @@ static int keep_ranks(struct targets *targets, const struct options *options)
 		bool is_wanted = false;
 
 		vec_for_each (rank, &options->ranks)
-			is_wanted |= rank_of(&targets->list.items[i]) == *rank;
+			is_wanted |= rank_of(targets, &targets->list.items[i]) == *rank;
 		if (!is_wanted) {
 			target_deinit(&targets->list.items[i]);
 			vec_remove(&targets->list, i);

@@ -76,6 +76,7 @@ static _Noreturn void become_profbpf(const struct errand *errand)
 	add_words(&words, "--pid", xstrdup(errand->pids));
 	if (!errand->plan->is_dump)
 		add_record_options(&words, errand->plan);
+	messages_add_if(&words, true, "--without-children");
 	messages_add_if(&words, true, "--quiet");
 	vec_push(&words, NULL);
 	putenv(xasprintf("SUDO_UID=%d", NOBODY));

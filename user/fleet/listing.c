@@ -71,7 +71,7 @@ static pid_t launcher_of(const struct resident *trainer)
 
 static const char *state_of(const struct resident *trainer)
 {
-	if (trainer->is_excluded)
+	if (trainer->is_excluded && trainer->identity.is_known)
 		return "excluded";
 	if (!trainer->watch || !watch_is_ready(trainer->watch))
 		return "not watched";
@@ -109,9 +109,10 @@ static void add_row(messages *cells, const struct node *node, const struct resid
 	char *const row[ARRAY_SIZE(COLUMNS)] = {
 		xasprintf("%d", trainer->process.pid),
 		xstrdup(who->user),
-		xstrdup(who->job_id),
-		who->group ? xasprintf("%ld/%ld", who->rank, who->world_size)
-			   : xasprintf("%ld", who->rank),
+		xstrdup(who->is_known ? who->job_id : ""),
+		who->group	? xasprintf("%ld/%ld", who->rank, who->world_size)
+		: who->rank < 0 ? xstrdup("")
+				: xasprintf("%ld", who->rank),
 		xstrdup(who->pod ? who->pod : ""),
 		xstrdup(who->container ? who->container : ""),
 		gpus_of(node, trainer),
@@ -180,7 +181,7 @@ static void write_trainer(FILE *out, const struct node *node, const struct resid
 	fprintf(out, "{\"pid\": %d", trainer->process.pid);
 	text_write_json_after(out, ", \"user\": ", who->user);
 	write_number(out, "uid", who->uid);
-	text_write_json_after(out, ", \"job_id\": ", who->job_id);
+	text_write_json_after(out, ", \"job_id\": ", who->is_known ? who->job_id : NULL);
 	write_number(out, "rank", who->rank);
 	write_number(out, "world_size", who->world_size);
 	text_write_json_after(out, ", \"pod\": ", who->pod);

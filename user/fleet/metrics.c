@@ -48,7 +48,8 @@ static char *labels_of(const struct resident *trainer)
 	fprintf(out, "pid=\"%d\"", trainer->process.pid);
 	write_label(out, "user", who->user);
 	write_label(out, "job_id", who->job_id);
-	fprintf(out, ",rank=\"%ld\"", who->rank);
+	if (who->rank >= 0)
+		fprintf(out, ",rank=\"%ld\"", who->rank);
 	write_label(out, "pod", who->pod);
 	write_label(out, "container", who->container);
 	return text_buffer_close(&buffer);

@@ -12,6 +12,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include "base/deadline.h"
 #include "base/io.h"
 #include "base/log.h"
 #include "target/cgroups.h"
@@ -32,7 +33,14 @@
 #define RETRY_NS (5 * NS_PER_S)
 
 #define FORKED_WITHOUT_EXEC 0x40 /* the kernel's PF_FORKNOEXEC */
-#define WORKER_NAME "pt_data_worker"
+/* Attaching, or an inspection, that takes longer is waiting for a hung mount. */
+#define ATTACHING_NS (5 * NS_PER_S)
+#define CLOSING_NS (3 * NS_PER_S)
+#define INSPECTIONS_AT_ONCE 4
+/* A process is inspected again each time its age has grown by this factor, within these limits. */
+#define INSPECTION_BACKOFF 2
+#define SHORTEST_INSPECTION_PAUSE_NS (2 * NS_PER_S)
+#define LONGEST_INSPECTION_PAUSE_NS (300 * NS_PER_S)
 
 int node_init(struct node *node, const struct node_options *options, const pid_list *pids, int wake)
 {
@@ -47,6 +55,7 @@ int node_init(struct node *node, const struct node_options *options, const pid_l
 	/* Or the threshold grows, and each watch's untouched buffer is zeroed in the heap. */
 	mallopt(M_MMAP_THRESHOLD, 128 << 10);
 	mallopt(M_ARENA_MAX, 1);
+	deadline_enforce();
 	return 0;
 }
 
@@ -55,9 +64,14 @@ void node_deinit(struct node *node)
 {
 	eventfd_t count;
 
+	uint64_t progress_ns = clock_now_ns();
+
 	node->is_closing = true;
-	while (node->residents.count) {
+	while (node->residents.count && clock_now_ns() < progress_ns + CLOSING_NS) {
+		size_t before = node->residents.count;
+
 		node_poll(node);
+		progress_ns = node->residents.count < before ? clock_now_ns() : progress_ns;
 		if (poll(&(struct pollfd){.fd = node->wake, .events = POLLIN}, 1, SETTLING_MS) > 0)
 			eventfd_read(node->wake, &count);
 	}
@@ -69,7 +83,7 @@ void node_deinit(struct node *node)
 
 static bool is_excluded(const struct node_options *options, const struct identity *identity)
 {
-	bool excluded = identity->opts_out;
+	bool excluded = identity->opts_out || !identity->is_known;
 
 	vec_for_each (uid, &options->excluded_users)
 		excluded |= *uid == identity->uid;
@@ -82,8 +96,10 @@ static enum resident_kind kind_of(const struct process *process, const struct pr
 {
 	if (strcmp(stat->name, WORKER_NAME) == 0 || discovery_is_helper(process))
 		return RESIDENT_HELPER;
-	if (discovery_is_launcher(process))
+	if (discovery_names_launcher(process))
 		return RESIDENT_LAUNCHER;
+	if (!(stat->flags & FORKED_WITHOUT_EXEC) && discovery_is_fork_server(process))
+		return RESIDENT_FORK_SERVER;
 	return (stat->flags & FORKED_WITHOUT_EXEC) || discovery_is_spawned(process)
 		       ? RESIDENT_OFFSHOOT
 		       : RESIDENT_ON_ITS_OWN;
@@ -91,6 +107,7 @@ static enum resident_kind kind_of(const struct process *process, const struct pr
 
 static void forget(struct resident *resident)
 {
+	child_stop(&resident->inspector);
 	identity_deinit(&resident->identity);
 	process_close(&resident->process);
 	free(resident);
@@ -123,7 +140,7 @@ static void find_parents(const struct node *node)
 	cleanup(map_free) struct map by_pid = {0};
 
 	vec_for_each (item, &node->residents) {
-		if (!(*item)->is_gone)
+		if (!(*item)->is_gone && (*item)->kind != RESIDENT_FORK_SERVER)
 			*map_at(&by_pid, (uint64_t)(*item)->process.pid) = (uintptr_t)*item;
 	}
 	vec_for_each (item, &node->residents) {
@@ -141,16 +158,28 @@ static void find_parents(const struct node *node)
 	}
 }
 
+/* A fork inherits its parent's rank, and that is no rank of its own. */
+static bool has_own_rank(const struct resident *resident)
+{
+	const struct resident *parent = resident->parent;
+
+	return resident->kind == RESIDENT_OFFSHOOT && resident->identity.group && parent &&
+	       parent->identified_ns >= resident->found_ns &&
+	       (parent->identity.rank != resident->identity.rank ||
+		parent->identity.world_size != resident->identity.world_size);
+}
+
 static void fold(const struct node *node)
 {
 	vec_for_each (item, &node->residents)
-		(*item)->is_trainer = (*item)->tempo.latest_ns ||
+		(*item)->is_trainer = (*item)->tempo.latest_ns || has_own_rank(*item) ||
 				      (*item)->kind == RESIDENT_ON_ITS_OWN ||
 				      ((*item)->kind == RESIDENT_OFFSHOOT && !(*item)->parent);
 	vec_for_each (item, &node->residents) {
 		struct resident *parent = (*item)->parent;
 
-		if (parent && (*item)->tempo.latest_ns && !parent->tempo.latest_ns)
+		if (parent && !parent->tempo.latest_ns &&
+		    ((*item)->tempo.latest_ns || (has_own_rank(*item) && !parent->identity.group)))
 			parent->is_trainer = false; /* it is their launcher */
 	}
 }
@@ -161,7 +190,8 @@ static bool should_watch(const struct resident *resident, uint64_t now_ns)
 
 	if (resident->is_gone || resident->is_excluded || resident->kind >= RESIDENT_HELPER)
 		return false;
-	if (resident->kind != RESIDENT_OFFSHOOT || !parent || resident->tempo.latest_ns)
+	if (resident->kind != RESIDENT_OFFSHOOT || !parent || resident->tempo.latest_ns ||
+	    has_own_rank(resident))
 		return true;
 	if (parent->kind == RESIDENT_HELPER || now_ns < parent->found_ns + OFFSHOOT_GRACE_NS)
 		return false;
@@ -175,7 +205,7 @@ static void on_step(void *context, const struct watched_step *step)
 
 	if (!resident->tempo.latest_ns) {
 		log_debug("pid %d: its steps are seen", resident->process.pid);
-		identity_find_version(&resident->identity, &resident->process);
+		resident->next_inspection_ns = 0; /* it has joined its group by now */
 	}
 	tempo_add(&resident->tempo, step);
 }
@@ -192,7 +222,7 @@ static void start_watch(struct node *node, struct resident *resident)
 	struct watch_options options = {node->options->method, node->wake,
 					node->options->stack_rate, on_step, resident};
 
-	identity_find_version(&resident->identity, &resident->process);
+	resident->watched_ns = clock_now_ns();
 	if (watch_start(&resident->process, &options, &resident->watch)) {
 		note_failure(node, resident);
 		return;
@@ -216,9 +246,11 @@ static void tend_watch(struct node *node, struct resident *resident, uint64_t no
 	if (error && error != -ESRCH)
 		note_failure(node, resident);
 	if (!was_ready && watch_is_ready(resident->watch))
-		log_info("pid %d: watching %s of %s, job %s, rank %ld", resident->process.pid,
-			 resident->process.name, resident->identity.user, resident->identity.job_id,
-			 resident->identity.rank);
+		log_info(resident->identity.rank < 0
+				 ? "pid %d: watching %s of %s, job %s"
+				 : "pid %d: watching %s of %s, job %s, rank %ld",
+			 resident->process.pid, resident->process.name, resident->identity.user,
+			 resident->identity.job_id, resident->identity.rank);
 	if (!watch_is_over(resident->watch))
 		return;
 	if (watch_is_ready(resident->watch))
@@ -236,8 +268,8 @@ static void check_unwatched(struct resident *resident, uint64_t now_ns)
 	resident->is_gone |= process_has_ended(&resident->process);
 	if (resident->kind == RESIDENT_OFFSHOOT &&
 	    now_ns < resident->found_ns + PARENT_PATIENCE_NS &&
-	    !process_read_stat(resident->process.dir, "stat", &stat))
-		resident->kind = kind_of(&resident->process, &stat);
+	    !process_read_stat(&resident->process, &stat) && strcmp(stat.name, WORKER_NAME) == 0)
+		resident->kind = RESIDENT_HELPER;
 }
 
 static bool drop_the_gone(struct node *node)
@@ -266,6 +298,66 @@ static void take_census(struct node *node, uint64_t now_ns)
 	}
 	census_take(&node->census, on_found, node);
 	find_parents(node);
+}
+
+static void finish_inspection(const struct node *node, struct resident *resident)
+{
+	struct identity *identity = &resident->identity;
+	bool is_first = !*identity->job_id;
+
+	if (identity_finish_inspection(&resident->inspector, identity))
+		return;
+	if (is_first && !identity->is_known && !process_has_ended(&resident->process))
+		log_warning("pid %d is left alone: its environment cannot be read, so it may have "
+			    "set " OPT_OUT_VARIABLE,
+			    resident->process.pid);
+	resident->identified_ns = resident->inspected_ns;
+	resident->is_excluded = is_excluded(node->options, identity);
+	if (identity->is_worker)
+		resident->kind = RESIDENT_HELPER;
+	else if (resident->kind == RESIDENT_LAUNCHER && identity->group)
+		resident->kind = RESIDENT_ON_ITS_OWN; /* its script only has a launcher's name */
+
+	/* The two can be compared only by what the parent has become since the child began. */
+	if (identity->group && resident->parent &&
+	    resident->parent->inspected_ns < resident->found_ns)
+		resident->parent->next_inspection_ns = 0;
+}
+
+static void start_inspection(struct resident *resident, uint64_t now_ns)
+{
+	uint64_t pause_ns =
+		max_u64((now_ns - min_u64(now_ns, resident->found_ns)) * INSPECTION_BACKOFF,
+			SHORTEST_INSPECTION_PAUSE_NS);
+
+	resident->inspected_ns = clock_now_ns();
+	resident->next_inspection_ns = now_ns + min_u64(pause_ns, LONGEST_INSPECTION_PAUSE_NS);
+	identity_start_inspection(&resident->inspector, &resident->identity, &resident->process);
+}
+
+/* Returns whether any is under way that should end soon. */
+static bool tend_inspections(const struct node *node, uint64_t now_ns)
+{
+	size_t running = 0;
+
+	vec_for_each (item, &node->residents) {
+		if (child_running(&(*item)->inspector))
+			finish_inspection(node, *item);
+		running += child_running(&(*item)->inspector) &&
+			   now_ns < (*item)->inspected_ns + SHORTEST_INSPECTION_PAUSE_NS;
+	}
+	vec_for_each (item, &node->residents) {
+		struct resident *resident = *item;
+
+		if (running < INSPECTIONS_AT_ONCE && !resident->is_gone &&
+		    resident->kind != RESIDENT_HELPER && resident->kind != RESIDENT_FORK_SERVER &&
+		    !child_running(&resident->inspector) &&
+		    now_ns >= resident->next_inspection_ns) {
+			start_inspection(resident, now_ns);
+			running++;
+		}
+	}
+	return running;
 }
 
 /* Loading a watch's programs holds the loop up, so one starts at a time. */
@@ -312,11 +404,13 @@ int node_poll(struct node *node)
 		(*item)->is_gone |= node->is_closing;
 		if ((*item)->watch)
 			tend_watch(node, *item, now_ns);
-		node->is_attaching |= (*item)->watch && !watch_is_ready((*item)->watch);
+		node->is_attaching |= (*item)->watch && !watch_is_ready((*item)->watch) &&
+				      now_ns < (*item)->watched_ns + ATTACHING_NS;
 		is_settling |= (*item)->watch && now_ns < (*item)->found_ns + SETTLING_NS;
 	}
 	if (drop_the_gone(node))
 		find_parents(node);
+	node->is_inspecting = tend_inspections(node, now_ns);
 	fold(node);
 	if (start_next(node, now_ns)) {
 		node->is_attaching = true;

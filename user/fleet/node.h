@@ -13,8 +13,9 @@
 
 enum resident_kind {
 	RESIDENT_ON_ITS_OWN,
-	RESIDENT_OFFSHOOT, /* forked, or spawned by multiprocessing: a rank or a worker */
-	RESIDENT_HELPER,   /* known by its name to be no trainer */
+	RESIDENT_OFFSHOOT,    /* forked, or spawned by multiprocessing: a rank or a worker */
+	RESIDENT_HELPER,      /* known by its name to be no trainer */
+	RESIDENT_FORK_SERVER, /* multiprocessing's: its forks count as children of its parent */
 	RESIDENT_LAUNCHER,
 };
 
@@ -26,9 +27,16 @@ struct resident {
 	pid_t ancestors[ANCESTORS];
 	struct resident *parent; /* the nearest of those that is a resident, or NULL */
 	bool is_trainer;	 /* and not folded under one */
-	bool is_excluded, is_gone;
+	bool is_excluded;	 /* also while it is not known whether it opts out */
+	bool is_gone;
+
+	struct child inspector; /* reads its identity */
+	uint64_t inspected_ns;	/* when that last began; 0 for never */
+	uint64_t identified_ns; /* the same, for the last that succeeded */
+	uint64_t next_inspection_ns;
 
 	struct watch *watch; /* or NULL */
+	uint64_t watched_ns; /* when that began */
 	bool has_waited;     /* for another watch to end */
 	unsigned failures;
 	uint64_t retry_ns;
@@ -58,7 +66,7 @@ struct node {
 	int wake;
 	int rings; /* an epoll descriptor: readable when a ring is filling up */
 	uint64_t census_ns;
-	bool is_closing, is_attaching;
+	bool is_closing, is_attaching, is_inspecting;
 	uint64_t failures;
 };
 
@@ -67,7 +75,7 @@ struct node {
 int node_init(struct node *node, const struct node_options *options, const pid_list *pids,
 	      int wake);
 
-/* Waits until every probe is gone. */
+/* Waits until every probe is gone, but for those that a hung mount holds up. */
 void node_deinit(struct node *node);
 
 /* Returns the milliseconds until it wants to be polled again. Residents go only here. */

@@ -103,8 +103,11 @@ static char *describe(const struct order *order, const resident_list *ranks, uin
 	text_write_json(out, who->job_id, strlen(who->job_id));
 	fputs(", \"trainers\": [", out);
 	vec_for_each (rank, ranks)
-		fprintf(out, "%s{\"pid\": %d, \"rank\": %ld}", rank == ranks->items ? "" : ", ",
-			(*rank)->process.pid, (*rank)->identity.rank);
+		fprintf(out,
+			(*rank)->identity.rank < 0 ? "%s{\"pid\": %d, \"rank\": null}"
+						   : "%s{\"pid\": %d, \"rank\": %ld}",
+			rank == ranks->items ? "" : ", ", (*rank)->process.pid,
+			(*rank)->identity.rank);
 	fputc(']', out);
 	return text_buffer_close(&buffer);
 }

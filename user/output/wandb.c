@@ -18,8 +18,6 @@
 #define THEIR_DIRECTORY "pytorch_traces"
 #define OUR_DIRECTORY "profbpf_traces"
 
-#define MAX_COMMAND_BYTES (8U << 20)
-
 /* As a forked process of the trainer's would. Only the service's log tells its address. */
 static const char ANNOUNCE[] =
 	"import json, os, signal, sys\n"
@@ -95,14 +93,12 @@ static int open_traces(int root, const char *run, const char **ret_name)
 	return io_open_beneath(files, OUR_DIRECTORY, O_DIRECTORY);
 }
 
-/* Its executable would do only for the base of a virtual environment. */
 static void learn_client(struct wandb_run *run, const struct process *process)
 {
 	char path[PATH_MAX] = "";
 
 	job_read(&run->job, process);
-	if (io_read_file(process->dir, "cmdline", MAX_COMMAND_BYTES, &run->python, NULL))
-		run->python = xstrdup("python3");
+
 	run->working_dir =
 		xstrdup(readlinkat(process->dir, "cwd", path, sizeof(path) - 1) < 0 ? "/" : path);
 	run->is_contained =
@@ -146,7 +142,6 @@ int wandb_open(struct wandb_run *run, const struct process *process, struct outd
 void wandb_close(struct wandb_run *run)
 {
 	free(run->path);
-	free(run->python);
 	free(run->working_dir);
 	user_deinit(&run->owner);
 	job_free(&run->job);
@@ -164,16 +159,22 @@ static const char *run_id(const struct wandb_run *run)
 /* NULL if it succeeded, or else why not. The caller frees it. */
 static char *announce(const struct wandb_run *run, char *path)
 {
+	const struct environment *environment = &run->job.environment;
+
 	if (run->is_contained)
 		return xstrdup("is in a container");
 	if (chdir(run->working_dir))
 		return xasprintf("has no directory to run in (%m)");
 	clearenv();
-	for (size_t at = 0; at < run->job.environment_size;
-	     at += strlen(run->job.environment + at) + 1)
-		putenv(run->job.environment + at);
-	return program_run((char *[]){run->python, "-c", (char *)ANNOUNCE, run->path,
-				      (char *)run_id(run), path, NULL});
+	for (size_t at = 0; at < environment->size; at += strlen(environment->entries + at) + 1) {
+		char *value = xstrdup(environment->entries + at), *name = strsep(&value, "=");
+
+		setenv(name, value, false);
+		free(name);
+	}
+	return program_run((char *[]){run->job.interpreter ? run->job.interpreter : "python3", "-c",
+				      (char *)ANNOUNCE, run->path, (char *)run_id(run), path,
+				      NULL});
 }
 
 int wandb_upload(const struct wandb_run *run, const char *path, int reply)

@@ -15,7 +15,7 @@ struct wandb_run {
 
 	/* To run its client. */
 	struct job job;
-	char *python, *working_dir;
+	char *working_dir;
 	bool is_contained; /* it sees other files than we do, so that cannot be done */
 };
 

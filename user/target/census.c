@@ -29,21 +29,13 @@ void census_deinit(struct census *census)
 	map_free(&census->by_pid);
 }
 
-static int read_stat(pid_t pid, struct process_stat *ret)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-	return process_read_stat(AT_FDCWD, path, ret);
-}
-
 int census_add_root(struct census *census, pid_t pid)
 {
 	cleanup(process_close) struct process process;
 	struct process_stat stat = {0};
 	int error = process_open(&process, pid);
 
-	if (error || (error = process_read_stat(process.dir, "stat", &stat)))
+	if (error || (error = process_read_stat(&process, &stat)))
 		return process_report(pid, error);
 	vec_push(&census->roots, (struct dated_pid){pid, stat.start_ticks});
 	return 0;
@@ -53,7 +45,8 @@ static bool is_covered(const struct census *census, pid_t pid)
 {
 	struct process_stat stat;
 
-	for (int depth = 0; census->roots.count && depth < MAX_DEPTH && !read_stat(pid, &stat);
+	for (int depth = 0;
+	     census->roots.count && depth < MAX_DEPTH && !process_read_stat_of(pid, &stat);
 	     depth++, pid = stat.parent) {
 		vec_for_each (root, &census->roots) {
 			if (root->pid == pid && root->start_ticks == stat.start_ticks)
@@ -75,7 +68,7 @@ static uint64_t pause_for(const struct process_stat *stat)
 static bool examine(const struct census *census, struct sighting *seen, struct process *process,
 		    struct process_stat *stat)
 {
-	if (read_stat(seen->pid, stat))
+	if (process_read_stat_of(seen->pid, stat))
 		return false;
 	if (stat->start_ticks != seen->start_ticks)
 		*seen = (struct sighting){seen->pid, seen->inode, .start_ticks = stat->start_ticks};
@@ -86,9 +79,15 @@ static bool examine(const struct census *census, struct sighting *seen, struct p
 	if (stat->virtual_bytes < SMALLEST_BYTES || process_open(process, seen->pid))
 		return false;
 	/* It lived all through these, so they were all about the same process. */
-	seen->is_taken = !process_read_stat(process->dir, "stat", stat) &&
-			 stat->start_ticks == seen->start_ticks && is_covered(census, seen->pid) &&
-			 process_has_library(process, LIBTORCH) > 0 && !process_has_ended(process);
+	int has_torch = !process_read_stat(process, stat) &&
+					stat->start_ticks == seen->start_ticks &&
+					is_covered(census, seen->pid)
+				? process_has_library(process, LIBTORCH)
+				: 0;
+
+	seen->is_taken = has_torch > 0 && !process_has_ended(process);
+	if (has_torch == -ETIMEDOUT) /* so that it is looked at again */
+		seen->virtual_bytes = 0;
 	if (!seen->is_taken)
 		process_close(process);
 	return seen->is_taken;

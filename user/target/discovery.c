@@ -5,7 +5,6 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "target/family.h"
-#include "target/job.h"
 #include "target/libraries.h"
 
 #define MAX_DESCENDANTS 1024
@@ -22,47 +21,150 @@ static bool has_rank(const struct process *process)
 	return job_count(&job, "RANK") >= 0;
 }
 
-/* A rank's own children, such as its DataLoader's workers, inherit its rank: it ends the search. */
-static void find_below(const struct process *top, bool needs_rank, pid_list *found)
+/* Returns false if it is gone, or is known by its name to be no trainer. */
+static bool open_candidate(struct process *process, pid_t pid)
+{
+	return !process_open(process, pid) && strcmp(process->name, WORKER_NAME) != 0 &&
+	       !discovery_is_helper(process);
+}
+
+void discovery_list_below(const struct process *parent, pid_list *pids)
 {
 	pid_list queue = {0};
 
-	family_list_children(top, &queue);
+	family_list_children(parent, &queue);
 	for (size_t i = 0; i < queue.count && i < MAX_DESCENDANTS; i++) {
 		cleanup(process_close) struct process process;
 
-		if (process_open(&process, queue.items[i]))
+		if (!open_candidate(&process, queue.items[i]))
 			continue;
-		if (process_has_library(&process, LIBTORCH) > 0 &&
-		    (!needs_rank || has_rank(&process)))
-			vec_push(found, process.pid);
+		if (process_has_library(&process, LIBTORCH) > 0)
+			vec_push(pids, process.pid);
 		else
 			family_list_children(&process, &queue);
 	}
 	vec_free(&queue);
 }
 
-pid_t discovery_find_below(const struct process *parent)
+struct search {
+	job_list found;
+	size_t examined;
+	bool are_spawned;
+};
+
+/* Drops those from `from` on that fail the test, unless none passes. Returns whether any did. */
+static bool keep_if_any(job_list *found, size_t from, const struct job *parent,
+			bool (*test)(const struct job *job, const struct job *parent))
 {
-	pid_list found = {0};
+	bool has_any = false;
 
-	find_below(parent, false, &found);
-
-	pid_t first = found.count ? found.items[0] : 0;
-
-	vec_free(&found);
-	return first;
+	for (size_t i = from; i < found->count; i++)
+		has_any |= test(&found->items[i], parent);
+	for (size_t i = found->count; has_any && i-- > from;) {
+		if (!test(&found->items[i], parent)) {
+			job_free(&found->items[i]);
+			vec_remove(found, i);
+		}
+	}
+	return has_any;
 }
 
-bool discovery_find_ranks(const struct process *launcher, pid_list *ranks)
+static void drop_from(job_list *found, size_t from)
 {
-	bool has_torch = process_has_library(launcher, LIBTORCH) > 0;
+	while (found->count > from)
+		job_free(&found->items[--found->count]);
+}
 
-	if (!has_torch || !has_rank(launcher))
-		find_below(launcher, true, ranks);
-	if (!has_torch && !ranks->count)
-		find_below(launcher, false, ranks);
-	return has_torch;
+void job_list_free(job_list *jobs)
+{
+	drop_from(jobs, 0);
+	vec_free(jobs);
+}
+
+static bool is_peer(const struct job *job, const struct job *parent)
+{
+	return job_is_shared(job, parent);
+}
+
+static bool is_ranked(const struct job *job, const struct job *parent)
+{
+	(void)parent;
+	return job->rank >= 0;
+}
+
+/*
+ * A child inherits its parent's variables, and a fork its group too, so a rank is the child's own
+ * only if it is more certain than the parent's. A trainer may also have a helper with a group of
+ * one, such as an inference engine.
+ */
+static bool has_own_rank(const struct job *job, const struct job *parent)
+{
+	return job->source > parent->source &&
+	       (job->source != RANK_FROM_GROUP || job->world_size > 1 || parent->is_spawner);
+}
+
+static void search_below(struct search *search, const struct process *parent);
+
+/* Adds what a process with torch stands for. */
+static void search_from(struct search *search,
+			const struct process *process) /* NOLINT(misc-no-recursion) */
+{
+	job_list *found = &search->found;
+	size_t from = found->count;
+	struct job job;
+
+	job_read(&job, process);
+	if (!job.is_worker)
+		search_below(search, process);
+
+	bool is_launcher = keep_if_any(found, from, &job, has_own_rank) ||
+			   (job.is_spawner && found->count > from);
+
+	search->are_spawned |= is_launcher && job.is_spawner;
+	if (!is_launcher && !keep_if_any(found, from, &job, is_peer))
+		drop_from(found, from);
+	if (is_launcher || (job.is_worker && search->examined > 0))
+		job_free(&job);
+	else
+		vec_push(found, job);
+}
+
+static void search_below(struct search *search,
+			 const struct process *parent) /* NOLINT(misc-no-recursion) */
+{
+	pid_list pids = {0};
+
+	discovery_list_below(parent, &pids);
+	for (size_t i = 0; i < pids.count && search->examined++ < MAX_DESCENDANTS; i++) {
+		cleanup(process_close) struct process child;
+
+		if (!process_open(&child, pids.items[i]))
+			search_from(search, &child);
+	}
+	vec_free(&pids);
+}
+
+static int compare_jobs(const void *first, const void *second)
+{
+	const struct job *a = first, *b = second;
+
+	return a->rank != b->rank ? COMPARE(a->rank, b->rank) : COMPARE(a->pid, b->pid);
+}
+
+bool discovery_find_trainers(const struct process *process, job_list *ret)
+{
+	struct search search = {0};
+
+	if (process_has_library(process, LIBTORCH) > 0) {
+		search_from(&search, process);
+	} else {
+		search_below(&search, process);
+		keep_if_any(&search.found, 0, NULL, is_ranked);
+	}
+	if (search.found.count)
+		qsort(search.found.items, search.found.count, sizeof(struct job), compare_jobs);
+	*ret = search.found;
+	return search.are_spawned;
 }
 
 static const char *next_word(const char *word)
@@ -91,7 +193,7 @@ static bool command_has(const struct process *process, bool (*test)(const char *
 	cleanup_free char *words = NULL;
 	size_t length;
 
-	if (io_read_file(process->dir, "cmdline", MAX_COMMAND_BYTES, &words, &length))
+	if (process_read_file(process, "cmdline", MAX_COMMAND_BYTES, &words, &length))
 		return false;
 
 	const char *word = words, *end = words + length;
@@ -118,9 +220,14 @@ static bool names_launcher(const char *word)
 	return false;
 }
 
+bool discovery_names_launcher(const struct process *process)
+{
+	return command_has(process, names_launcher);
+}
+
 bool discovery_is_launcher(const struct process *process)
 {
-	return command_has(process, names_launcher) && !has_rank(process);
+	return discovery_names_launcher(process) && !has_rank(process);
 }
 
 static bool starts_fork_server(const char *word)
@@ -160,7 +267,15 @@ pid_t discovery_find_trainer(pid_t pid)
 
 	if (process_open(&process, pid))
 		return 0;
-	return process_has_library(&process, LIBTORCH) > 0 ? pid : discovery_find_below(&process);
+	if (process_has_library(&process, LIBTORCH) > 0)
+		return pid;
+
+	pid_list below = {0};
+
+	discovery_list_below(&process, &below);
+	pid = below.count ? below.items[0] : 0;
+	vec_free(&below);
+	return pid;
 }
 
 int discovery_require_torch(const struct process *process)

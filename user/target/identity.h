@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/child.h"
 #include "target/process.h"
 
 #define NO_JOB "local"
@@ -12,19 +13,29 @@
 struct identity {
 	uid_t uid;
 	char *user, *cgroups;
-	char *job_id; /* the same on all of the job's nodes; NO_JOB for a process alone */
+	char *job_id; /* the same on all of the job's nodes; NO_JOB for a process alone; "" if
+			 unknown */
 	char *group;  /* the same for the ranks of one run of it; NULL for a process alone */
-	long rank, world_size;
+	long rank, world_size;		       /* -1 if unknown; a trainer alone is rank 0 */
 	char *pod, *container, *torch_version; /* each may be NULL */
 	bool opts_out;
+	bool is_known;	/* its environment has been read, and so whether it opts out */
+	bool is_worker; /* of a DataLoader */
 };
 
-/* Fails only if the process is gone. Needs a deinit either way. */
+/* Reads only the kernel's word. Fails only if the process is gone. Needs a deinit either way. */
 int identity_read(struct identity *identity, const struct process *process);
 void identity_deinit(struct identity *identity);
 
-/* A process that is still importing torch has none, so this may be tried again. */
-void identity_find_version(struct identity *identity, const struct process *process);
+/*
+ * Has a child read the rest, since that can wait for a hung mount. A process may set its variables
+ * and join its group at any time, so this can be repeated. Reports a failure.
+ */
+int identity_start_inspection(struct child *child, const struct identity *identity,
+			      const struct process *process);
+
+/* -EAGAIN while the child runs. After any other failure the identity is as it was. */
+int identity_finish_inspection(struct child *child, struct identity *identity);
 
 static inline bool identity_shares_job(const struct identity *a, const struct identity *b)
 {

@@ -34,7 +34,7 @@ int process_has_library(const struct process *process, const char *name)
 {
 	cleanup(mappings_free) struct mappings mappings;
 	cleanup(library_close) struct library library = {.fd = -1};
-	int error = mappings_read(process->dir, &mappings);
+	int error = mappings_read(process, &mappings);
 
 	return error ? error : !find_library(&mappings, name, 0, &library);
 }
@@ -45,13 +45,12 @@ int process_open_library_among(struct process *process, const struct mappings *m
 	int error = find_library(mappings, name, address, ret);
 
 	if (!error) {
-		ret->fd = mapping_open(process->dir, ret->code.items[0].start,
-				       ret->code.items[0].end, O_RDONLY);
+		ret->fd = mapping_open(process, ret->code.items[0].start, ret->code.items[0].end);
 		error = ret->fd < 0 ? ret->fd : 0;
 	}
 	if (!error && process->memory < 0) {
-		process->memory = openat(process->dir, "mem", O_RDONLY | O_CLOEXEC);
-		error = process->memory < 0 ? -errno : 0;
+		process->memory = process_open_memory(process);
+		error = process->memory < 0 ? process->memory : 0;
 	}
 	if (error)
 		library_close(ret);
@@ -62,7 +61,7 @@ static int open_library(struct process *process, const char *name, uint64_t addr
 			struct library *ret)
 {
 	cleanup(mappings_free) struct mappings mappings;
-	int error = mappings_read(process->dir, &mappings);
+	int error = mappings_read(process, &mappings);
 
 	*ret = (struct library){.fd = -1};
 	return error ? error : process_open_library_among(process, &mappings, name, address, ret);

@@ -6,7 +6,6 @@
 #define LIBTORCH "libtorch_cpu.so"
 #define LIBTORCH_PYTHON "libtorch_python.so"
 #define LIBC10 "libc10.so"
-#define LIBPYTHON "libpython3"
 #define CXX_RUNTIME "libstdc++.so"
 #define GPU_DRIVER "libcuda.so"
 #define CUPTI_LIBRARY "libcupti"
@@ -19,7 +18,7 @@ struct code_mapping {
 
 /* The very file that a process has mapped, even if it was since deleted or replaced. */
 struct library {
-	int fd;
+	int fd;	    /* opened with O_PATH, which never waits for the file system; see child.h */
 	char *path; /* as the process knows it; for messages only */
 	VEC(struct code_mapping) code;
 };

@@ -29,11 +29,11 @@ static bool parse_line(char *line, struct mapping *mapping)
 	return true;
 }
 
-int mappings_read(int process_dir, struct mappings *ret)
+int mappings_read(const struct process *process, struct mappings *ret)
 {
 	*ret = (struct mappings){0};
 
-	int error = io_read_file(process_dir, "maps", MAX_MAPS_BYTES, &ret->text, NULL);
+	int error = process_read_file(process, "maps", MAX_MAPS_BYTES, &ret->text, NULL);
 
 	if (error)
 		return error == -ENOENT ? -ESRCH : error;
@@ -65,19 +65,15 @@ bool path_is_memfd(const char *path, const char *name)
  * The path in maps may name another file by now, or a file in another mount namespace, and a
  * probe on the wrong file attaches and never fires. map_files leads to the mapped one.
  */
-int mapping_open(int process_dir, uint64_t start, uint64_t end, int flags)
+int mapping_open(const struct process *process, uint64_t start, uint64_t end)
 {
 	cleanup_free char *link = xasprintf("map_files/%" PRIx64 "-%" PRIx64, start, end);
-	cleanup_fd int handle = openat(process_dir, link, O_PATH | O_CLOEXEC);
-	char path[FD_PATH_SIZE];
-	struct stat status;
+	cleanup_fd int handle = process_open_file(process, link, O_PATH);
+	struct statx status;
+	int error = handle < 0 ? handle : io_stat_cached(handle, STATX_TYPE, &status);
 
-	if (handle < 0 || fstat(handle, &status))
-		return -errno;
-	if (!S_ISREG(status.st_mode)) /* merely opening a device can have effects */
-		return -ENOEXEC;
-
-	int fd = open(io_fd_path(handle, path), flags | O_CLOEXEC);
-
-	return fd < 0 ? -errno : fd;
+	if (error)
+		return error;
+	/* Merely opening a device can have effects. */
+	return S_ISREG(status.stx_mode) ? fd_take(&handle) : -ENOEXEC;
 }

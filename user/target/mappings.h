@@ -1,7 +1,7 @@
 /* What a process has in its address space. */
 #pragma once
 
-#include "base/vec.h"
+#include "target/process.h"
 
 struct mapping {
 	uint64_t start, end, offset, inode;
@@ -14,8 +14,8 @@ struct mappings {
 	VEC(struct mapping) list;
 };
 
-/* `process_dir` is /proc/PID. Reports nothing; mappings_free() is needed either way. */
-int mappings_read(int process_dir, struct mappings *ret);
+/* Reports nothing; mappings_free() is needed either way. */
+int mappings_read(const struct process *process, struct mappings *ret);
 void mappings_free(struct mappings *mappings);
 
 static inline bool mapping_is_code(const struct mapping *mapping)
@@ -31,5 +31,5 @@ static inline bool mapping_is_named(const struct mapping *mapping, const char *n
 
 bool path_is_memfd(const char *path, const char *name);
 
-/* Opens the regular file that is mapped from `start` to `end`. Needs root. */
-int mapping_open(int process_dir, uint64_t start, uint64_t end, int flags);
+/* Gives an O_PATH descriptor of the regular file that is mapped there. Needs root. */
+int mapping_open(const struct process *process, uint64_t start, uint64_t end);

@@ -121,27 +121,6 @@ bool process_has_ended(const struct process *process)
 	return poll(&(struct pollfd){.fd = process->pidfd, .events = POLLIN}, 1, 0) > 0;
 }
 
-int process_read(const struct process *process, uint64_t address, void *data, size_t size)
-{
-	return io_read_at(process->memory, data, size, address);
-}
-
-int process_read_string(const struct process *process, uint64_t address, char *text, size_t size)
-{
-	ssize_t count = pread(process->memory, text, size, (off_t)address);
-
-	return count > 0 && memchr(text, '\0', (size_t)count) ? 0 : -EIO;
-}
-
-char *process_program_name(const struct process *process)
-{
-	char path[PATH_MAX] = "";
-
-	if (readlinkat(process->dir, "exe", path, sizeof(path) - 1) < 0)
-		return xstrdup("");
-	return xstrdup(basename(path));
-}
-
 void process_list_threads(const struct process *process, thread_names *threads)
 {
 	cleanup_fd int fd = openat(process->dir, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -182,14 +161,14 @@ int64_t process_clock_offset_ns(const struct process *process)
 	return monotonic_offset_ns(process->dir, "timens_offsets");
 }
 
-int process_read_stat(int dir, const char *path, struct process_stat *ret)
+/* The kernel withholds this file while the process is in exec, which a hung mount can prolong. */
+static int read_stat(const struct process *process, const char *path, struct process_stat *ret)
 {
-	cleanup_fd int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
-	char text[1024] = "";
+	cleanup_free char *text = NULL;
 	uint64_t fields[24] = {0};
 
 	*ret = (struct process_stat){0};
-	if (fd < 0 || read(fd, text, sizeof(text) - 1) <= 0)
+	if (process_read_file(process, path, MAX_PROC_FILE, &text, NULL))
 		return -ESRCH;
 
 	char *name = strchr(text, '('), *rest = strrchr(text, ')'); /* "pid (name) S parent" */
@@ -208,12 +187,24 @@ int process_read_stat(int dir, const char *path, struct process_stat *ret)
 	return 0;
 }
 
+int process_read_stat(const struct process *process, struct process_stat *ret)
+{
+	return read_stat(process, "stat", ret);
+}
+
+int process_read_stat_of(pid_t pid, struct process_stat *ret)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	return read_stat(&(struct process){.pid = pid, .dir = AT_FDCWD}, path, ret);
+}
+
 pid_t process_parent_of(pid_t pid)
 {
-	cleanup_free char *path = xasprintf("/proc/%d/stat", pid);
 	struct process_stat stat;
 
-	process_read_stat(AT_FDCWD, path, &stat);
+	process_read_stat_of(pid, &stat);
 	return stat.parent;
 }
 
@@ -222,6 +213,6 @@ char process_thread_state(const struct process *process, uint32_t tid)
 	cleanup_free char *path = xasprintf("task/%" PRIu32 "/stat", tid);
 	struct process_stat stat;
 
-	process_read_stat(process->dir, path, &stat);
+	read_stat(process, path, &stat);
 	return stat.state;
 }

@@ -40,20 +40,30 @@ struct process_stat {
 	uint64_t flags, start_ticks, virtual_bytes;
 };
 
-int process_read_stat(int dir, const char *path, struct process_stat *ret);
+int process_read_stat(const struct process *process, struct process_stat *ret);
+int process_read_stat_of(pid_t pid, struct process_stat *ret);
 
 /* Each gives 0 if it is gone. */
 pid_t process_parent_of(pid_t pid);
 char process_thread_state(const struct process *process, uint32_t tid);
 
 bool process_has_ended(const struct process *process);
+/*
+ * The next five are in process_io.c. They can wait for as long as the process waits for a hung
+ * mount, unless deadline.h is enforced: they then fail with -ETIMEDOUT.
+ */
+
+/* As openat() and io_read_file(), in its directory under /proc. */
+int process_open_file(const struct process *process, const char *name, int flags);
+int process_read_file(const struct process *process, const char *name, size_t limit, char **text,
+		      size_t *length);
+
+/* Returns a descriptor for `memory`, which serves until the process calls exec. */
+int process_open_memory(const struct process *process);
 int process_read(const struct process *process, uint64_t address, void *data, size_t size);
 
 /* Reads a C string of under `size` bytes, which may end just before an unmapped page. */
 int process_read_string(const struct process *process, uint64_t address, char *text, size_t size);
-
-/* The last part of its executable's path, or "". The caller frees it. */
-char *process_program_name(const struct process *process);
 
 /* A number from a thread's status file, such as "Seccomp"; -1 if it has none. */
 long process_thread_status(const struct process *process, pid_t tid, const char *field);

@@ -69,18 +69,6 @@ uint64_t python_peek(const struct python *python, uint64_t address)
 	return process_read(python->process, address, &word, sizeof(word)) ? 0 : word;
 }
 
-static unsigned minor_version(const struct python *python, const struct library *library,
-			      const struct sites *sites)
-{
-	uint64_t version = sites_landmark(sites, library, LANDMARK_PYTHON_VERSION);
-
-	if (version)
-		return python_peek(python, version) >> 16 & 0xff;
-	if (sites_landmark(sites, library, LANDMARK_PYTHON_3_10))
-		return 10;
-	return sites_landmark(sites, library, LANDMARK_PYTHON_3_9) ? 9 : 0;
-}
-
 static uint16_t offset_of_field(const struct python *python, uint64_t runtime, enum field field)
 {
 	uint16_t listed = OFFSETS[field][python->minor - OLDEST_MINOR];
@@ -165,24 +153,59 @@ static bool fits_one_read(const struct python_layout *layout)
 	       CODE_START + CODE_BYTES;
 }
 
-int python_init(struct python *python, const struct process *process, const struct library *library,
-		const struct sites *sites)
+int python_init(struct python *python, const struct process *process,
+		const struct python_symbols *symbols)
 {
-	uint64_t runtime = sites_landmark(sites, library, LANDMARK_PYTHON_RUNTIME);
-
 	*python = (struct python){.process = process,
-				  .max_line_table = MAX_LINE_TABLE,
-				  .code_type = sites_landmark(sites, library, LANDMARK_CODE_TYPE)};
-	if (!runtime || !python->code_type)
-		return -ENOENT;
-	python->minor = minor_version(python, library, sites);
-	if (python->minor < OLDEST_MINOR || python->minor > NEWEST_MINOR)
+				  .minor = symbols->minor,
+				  .runtime_size = symbols->runtime.size,
+				  .code_type = symbols->code_type,
+				  .gc_collect = symbols->gc_collect,
+				  .max_line_table = MAX_LINE_TABLE};
+	if (python->minor < OLDEST_MINOR || python->minor > NEWEST_MINOR || !python->code_type)
 		return -ENOTSUP;
-	python->runtime_size = sites->landmarks.symbols[LANDMARK_PYTHON_RUNTIME].size;
-	python->stop_iteration =
-		python_peek(python, sites_landmark(sites, library, LANDMARK_STOP_ITERATION));
-	set_layout(python, runtime);
+	python->stop_iteration = python_peek(python, symbols->stop_iteration);
+	set_layout(python, symbols->runtime.address);
 	return fits_one_read(&python->layout) && reads_a_live_frame(python) ? 0 : -ENOTSUP;
+}
+
+/* Py_Version came with 3.11. The two versions before it are told by functions that they added. */
+static unsigned minor_version(const struct loaded_object *object)
+{
+	uint64_t address = symbols_find(object, "Py_Version").address;
+	uint32_t version = 0;
+
+	if (address) {
+		process_read(object->process, address, &version, sizeof(version));
+		return version >> 16 & 0xff;
+	}
+	if (symbols_find(object, "PyObject_GetAIter").address)
+		return 10;
+	return symbols_find(object, "PyFrame_GetBack").address ? 9 : 0;
+}
+
+/* A process may have loaded two, and run only one. */
+int python_find(struct python *python, const struct process *process,
+		const struct mappings *mappings)
+{
+	struct loaded_object object;
+	int error = -ENOENT;
+
+	*python = (struct python){.process = process};
+	for (size_t cursor = 0;
+	     error && symbols_next_object(process, mappings, &cursor, &object);) {
+		struct loaded_symbol runtime = symbols_find(&object, "_PyRuntime");
+
+		if (runtime.address)
+			error = python_init(
+				python, process,
+				&(struct python_symbols){
+					runtime, symbols_find(&object, "PyCode_Type").address,
+					symbols_find(&object, "PyExc_StopIteration").address,
+					symbols_find(&object, "PyGC_Collect").address,
+					minor_version(&object)});
+	}
+	return error;
 }
 
 static char *append_utf8(char *end, uint32_t character)

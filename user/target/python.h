@@ -1,7 +1,8 @@
 /* A process's CPython: where its frames are, and what its code objects say. */
 #pragma once
 
-#include "target/sites.h"
+#include "records.h"
+#include "target/symbols.h"
 
 struct python {
 	const struct process *process;
@@ -10,6 +11,7 @@ struct python {
 	uint64_t runtime, runtime_size; /* _PyRuntime. The only futexes in it are the GIL's. */
 	uint64_t interpreter;
 	uint64_t code_type, stop_iteration;
+	uint64_t gc_collect; /* PyGC_Collect, which also tells the file that holds its code */
 	uint16_t code_lines, code_instructions;
 	uint16_t ascii_header;
 	uint32_t max_line_table; /* code with a longer one is unreadable; the owner may lower it */
@@ -22,9 +24,23 @@ struct python_code {
 	size_t lines_size;
 };
 
-/* Checks the layout on a live frame. -ENOENT if the library is no CPython, else -ENOTSUP. */
-int python_init(struct python *python, const struct process *process, const struct library *library,
-		const struct sites *sites);
+/* What a program or a library exports if it is CPython. */
+struct python_symbols {
+	struct loaded_symbol runtime;
+	uint64_t code_type, stop_iteration, gc_collect;
+	unsigned minor;
+};
+
+/* Checks the layout on a live frame, and returns -ENOTSUP if it is not one that we know. */
+int python_init(struct python *python, const struct process *process,
+		const struct python_symbols *symbols);
+
+/*
+ * Finds the CPython that the process runs, in whichever file, and fails with -ENOENT if it has
+ * none. Otherwise as python_init(). The process's memory must be open.
+ */
+int python_find(struct python *python, const struct process *process,
+		const struct mappings *mappings);
 
 /* Fails if the frame's code object has been freed since. */
 int python_read_code(const struct python *python, const struct python_frame *frame,

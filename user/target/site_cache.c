@@ -41,8 +41,8 @@ struct site_key site_cache_key(const struct process *process, const struct libra
 	struct process_stat owner;
 	struct statx file;
 
-	if (statx(library->fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | MOUNT_ID_UNIQUE, &file) ||
-	    process_read_stat(process->dir, "stat", &owner))
+	if (io_stat_cached(library->fd, STATX_BASIC_STATS | MOUNT_ID_UNIQUE, &file) ||
+	    process_read_stat(process, &owner))
 		return (struct site_key){0};
 	dl_iterate_phdr(sum_notes, &key.program);
 	key.mount = file.stx_mnt_id;

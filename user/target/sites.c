@@ -62,12 +62,6 @@ static const char *const LANDMARKS[LANDMARK_COUNT] = {
 	[LANDMARK_STD_OPTIONAL] =
 		"_ZN2at4_ops3sum4callERKNS_6TensorESt8optionalIN3c1010ScalarTypeEE",
 	[LANDMARK_FUNCTION_TYPE] = "THPFunctionType",
-	[LANDMARK_PYTHON_RUNTIME] = "_PyRuntime",
-	[LANDMARK_PYTHON_VERSION] = "Py_Version",
-	[LANDMARK_PYTHON_3_10] = "PyObject_GetAIter",
-	[LANDMARK_PYTHON_3_9] = "PyFrame_GetBack",
-	[LANDMARK_CODE_TYPE] = "PyCode_Type",
-	[LANDMARK_STOP_ITERATION] = "PyExc_StopIteration",
 	[LANDMARK_GLIBC] = "gnu_get_libc_version",
 	[LANDMARK_SYSCALL] = "syscall",
 	[LANDMARK_DLOPEN] = "dlopen",
@@ -364,14 +358,14 @@ void sites_find(struct sites *sites, const struct elf_file *elf, struct site_que
 
 	if (query.kind == QUERY_CUDA)
 		find_cuda(sites, elf);
+	else if (query.kind == QUERY_COLLECTOR)
+		find_collector(sites, elf);
 	else if (query.kind != QUERY_LABEL_RELEASE)
 		find_named(sites, elf, query.kind);
 	else if (!flow_find_after_call(elf, elf_file_address_of(elf, query.return_offset), &point))
 		add_site(sites, elf, &point, SITE_LABEL_RELEASE, 0);
 	if (query.kind == QUERY_OPERATORS)
 		find_operators(sites, elf, query.with_arguments);
-	if (query.kind == QUERY_PYTHON_PROGRAM || query.kind == QUERY_PYTHON_LIBRARY)
-		find_collector(sites, elf);
 }
 
 void sites_free(struct sites *sites)

@@ -28,12 +28,6 @@ enum landmark {
 	LANDMARK_SYMBOLIC_SIZES,    /* from 1.13 */
 	LANDMARK_STD_OPTIONAL,
 	LANDMARK_FUNCTION_TYPE,
-	LANDMARK_PYTHON_RUNTIME,
-	LANDMARK_PYTHON_VERSION, /* from 3.11 */
-	LANDMARK_PYTHON_3_10,
-	LANDMARK_PYTHON_3_9,
-	LANDMARK_CODE_TYPE,
-	LANDMARK_STOP_ITERATION,
 	LANDMARK_GLIBC,
 	LANDMARK_SYSCALL,
 	LANDMARK_DLOPEN,
@@ -60,17 +54,16 @@ struct sites {
 };
 
 enum site_query_kind {
-	QUERY_MARKERS,	      /* libtorch_cpu: labels, backward and the seed */
-	QUERY_OPERATORS,      /* libtorch_cpu: every ATen operator, and autograd's nodes */
-	QUERY_LABEL_RELEASE,  /* libtorch_cpu: the site that follows `return_offset` */
-	QUERY_CATCH,	      /* the C++ runtime */
-	QUERY_ALLOCATOR,      /* libc10 */
-	QUERY_BINDINGS,	      /* libtorch_python, or any other, for landmarks alone */
-	QUERY_PYTHON_PROGRAM, /* the executable: landmarks, and the garbage collector */
-	QUERY_PYTHON_LIBRARY, /* libpython, likewise */
-	QUERY_COUNT,	      /* of those that probes need */
-	QUERY_LIBC,	      /* or libdl, for landmarks alone */
-	QUERY_CUDA,	      /* CUDA's runtime or driver, or NCCL */
+	QUERY_MARKERS,	     /* libtorch_cpu: labels, backward and the seed */
+	QUERY_OPERATORS,     /* libtorch_cpu: every ATen operator, and autograd's nodes */
+	QUERY_LABEL_RELEASE, /* libtorch_cpu: the site that follows `return_offset` */
+	QUERY_CATCH,	     /* the C++ runtime */
+	QUERY_ALLOCATOR,     /* libc10 */
+	QUERY_BINDINGS,	     /* libtorch_python, or any other, for landmarks alone */
+	QUERY_COLLECTOR,     /* the file that holds CPython: its garbage collector */
+	QUERY_COUNT,	     /* of those that probes need */
+	QUERY_LIBC,	     /* or libdl, for landmarks alone */
+	QUERY_CUDA,	     /* CUDA's runtime or driver, or NCCL */
 };
 
 struct site_query {

@@ -60,17 +60,6 @@ static bool read_library(struct process *process, const char *name, enum site_qu
 	       !site_finder_finish(&finder, true, sites);
 }
 
-static int find_python_in(struct python *python, struct process *process, const char *name,
-			  enum site_query_kind kind)
-{
-	cleanup(library_close) struct library library = {.fd = -1};
-	cleanup(sites_free) struct sites sites = {0};
-
-	return read_library(process, name, kind, &library, &sites)
-		       ? python_init(python, process, &library, &sites)
-		       : -ENOENT;
-}
-
 /* Threads come in the order of their making, so the first group is the default one. */
 static int64_t count_collectives(const struct snapshot *snapshot, struct process *process)
 {
@@ -224,14 +213,16 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 
 int snapshot_take(struct snapshot *snapshot, struct process *process)
 {
-	cleanup_free char *program = process_program_name(process);
+	cleanup(mappings_free) struct mappings mappings;
 	struct python python = {0};
 	struct text_buffer counters;
 	thread_names threads = {0};
 
 	*snapshot = (struct snapshot){0};
-	snapshot->has_python = !find_python_in(&python, process, program, QUERY_PYTHON_PROGRAM) ||
-			       !find_python_in(&python, process, LIBPYTHON, QUERY_PYTHON_LIBRARY);
+	if (process->memory < 0)
+		process->memory = process_open_memory(process);
+	snapshot->has_python =
+		!mappings_read(process, &mappings) && !python_find(&python, process, &mappings);
 	process_list_threads(process, &threads);
 	vec_for_each (thread, &threads) {
 		vec_push(&snapshot->threads, (struct thread_snapshot){.thread = *thread});

@@ -1,5 +1,6 @@
 """The jobs on a shared node. Their settings are those of gpus.py."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -75,3 +76,24 @@ def train_for_ever(_):
     torch.set_num_threads(1)
     for _ in loops.plain():
         time.sleep(0.02)
+
+
+def retitled():
+    """Does what setproctitle does: moves the environment to the heap, and erases the original."""
+    libc, loop = ctypes.CDLL(None), loops.plain()
+    next(loop)  # whose imports set variables
+    fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
+    start, end = int(fields[45]), int(fields[48])  # of the arguments, and of the environment
+    libc.clearenv()
+    if gpus.settings.get("environment") != "cleared":
+        for name, value in os.environb.items():
+            libc.setenv(name, value, 1)
+    ctypes.memmove(start, b"trainer".ljust(end - start, b"\0"), end - start)
+    return loop
+
+
+def opting_out():
+    for _ in loops.plain():
+        if "opt-out" in gpus.orders:
+            os.environ["PROFBPF_EXCLUDE"] = "1"
+        yield

@@ -36,13 +36,13 @@ static int try_mapping(struct agent_link *link, const struct process *process,
 	    strcmp(mapping->permissions, "rw-s") != 0)
 		return -ENOENT;
 
-	cleanup_fd int found = mapping_open(process->dir, mapping->start, mapping->end, O_RDONLY);
-	char path[FD_PATH_SIZE];
+	cleanup_fd int handle = mapping_open(process, mapping->start, mapping->end);
+	cleanup_fd int found = handle < 0 ? handle : io_reopen(handle, O_RDONLY);
 
 	if (found < 0 || !is_agent_memory(found, mapping))
 		return -ENOENT;
 
-	cleanup_fd int fd = open(io_fd_path(found, path), O_RDWR | O_CLOEXEC);
+	cleanup_fd int fd = io_reopen(found, O_RDWR);
 
 	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB))
 		return errno == EWOULDBLOCK ? -EBUSY : -errno;
@@ -60,7 +60,7 @@ static int try_mapping(struct agent_link *link, const struct process *process,
 int agent_link_open(struct agent_link *link, const struct process *process)
 {
 	cleanup(mappings_free) struct mappings mappings;
-	int error = mappings_read(process->dir, &mappings), result = -ENOENT;
+	int error = mappings_read(process, &mappings), result = -ENOENT;
 
 	vec_for_each (mapping, &mappings.list) {
 		int tried = try_mapping(link, process, mapping);

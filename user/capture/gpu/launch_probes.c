@@ -82,7 +82,7 @@ void launch_probes_look(struct launch_probes *launches, bool at_once)
 	launches->code_size = code_size;
 	launches->looked_ns = now_ns;
 	mappings_free(&launches->mappings);
-	mappings_read(process->dir, &launches->mappings);
+	mappings_read(process, &launches->mappings);
 	vec_for_each (mapping, &launches->mappings.list) {
 		if (is_new_library(launches, mapping))
 			add_library(launches, mapping->start);

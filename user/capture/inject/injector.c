@@ -69,7 +69,7 @@ static char *survey(struct job *job)
 	cleanup_fd int proc = openat(process->dir, "root/proc", O_PATH | O_NOFOLLOW | O_CLOEXEC);
 	struct statfs filesystem;
 
-	mappings_read(process->dir, &mappings);
+	mappings_read(process, &mappings);
 	vec_for_each (mapping, &mappings.list) {
 		if (!mapping_is_code(mapping))
 			continue;

@@ -24,7 +24,7 @@ struct marker_site marker_sites[MAX_MARKER_SITES];
 static __always_inline void *reserve(__u16 size, __u16 kind, __u32 role)
 {
 	__u64 time_ns = bpf_ktime_get_ns();
-	struct rec_marker *record = claim(size, ring_capacity());
+	struct rec_marker *record = claim(size, ring_capacity);
 
 	if (!record) {
 		__sync_fetch_and_add(&counters.lost_markers, 1);

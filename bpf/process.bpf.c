@@ -13,6 +13,7 @@ struct probe_settings settings;
 const volatile __u32 pid_namespace;
 const volatile __u32 target_pid;
 const volatile bool only_steps;
+const volatile __u64 ring_capacity;
 
 /* Only the kernel's ring can wake a reader. libbpf raises the size to a page's. */
 struct {

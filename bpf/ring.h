@@ -23,6 +23,7 @@ extern const volatile __u32 pid_namespace;
 
 /* A watch has a small ring, which is seldom looked at. */
 extern const volatile bool only_steps;
+extern const volatile __u64 ring_capacity;
 
 /* Or the compiler checks one copy of a value and uses another, which the verifier refuses. */
 #define keep_in_register(value) asm volatile("" : "+r"(value))
@@ -54,11 +55,6 @@ static __always_inline void fill_header(struct rec_header *header, __u16 size, _
 	header->time_ns = time_ns;
 }
 
-static __always_inline __u64 ring_capacity(void)
-{
-	return only_steps ? WATCH_RING_BYTES : RING_BYTES;
-}
-
 /* Zeroed room, which must be submitted; NULL if more than `most_used` would then be in use. */
 static __always_inline void *claim(__u64 size, __u64 most_used)
 {
@@ -78,13 +74,13 @@ static __always_inline void *claim(__u64 size, __u64 most_used)
 	/* Waking the loader would cost the trainer an interrupt. The loader looks on a timer. */
 	if (only_steps && used > WATCH_RING_BYTES / 4)
 		ring_the_bell();
-	return shared->bytes + (__sync_fetch_and_add(&shared->head, room) & (ring_capacity() - 8));
+	return shared->bytes + (__sync_fetch_and_add(&shared->head, room) & (ring_capacity - 8));
 }
 
 /* The last eighth is left to markers, so that an overflow loses no step. */
 static __always_inline void *claim_bulk(__u64 size)
 {
-	return claim(size, ring_capacity() / 8 * 7);
+	return claim(size, ring_capacity / 8 * 7);
 }
 
 static __always_inline void submit(void *record)

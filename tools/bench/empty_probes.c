@@ -17,7 +17,9 @@ static int hold_probes(const struct probe_set_options *options)
 	eventfd_t changes;
 
 	probe_set_want(set, true);
-	if (probe_set_poll(set) || eventfd_read(options->wake, &changes) || probe_set_poll(set))
+	while (!probe_set_poll(set) && probe_set_is_changing(set))
+		eventfd_read(options->wake, &changes);
+	if (probe_set_has_failed(set))
 		return 1;
 	printf("%" PRIu64 "\n", probe_set_state(set)->placing_took_ns);
 	fflush(stdout);
@@ -42,8 +44,9 @@ int main(int argc, char **argv)
 	struct process process;
 	struct library torch;
 	cleanup(sites_free) struct sites sites = {0};
-	struct probe_set_options options = {
-		.name = "empty", .process = &process, .library = &torch, .wake = eventfd(0, 0)};
+	struct probe_set_options options = {.name = "empty",
+					    .plan = {.process = &process, .library = &torch},
+					    .wake = eventfd(0, 0)};
 
 	if (argc < 2 || process_open(&process, (pid_t)strtol(argv[1], NULL, 10)) ||
 	    process_open_library(&process, LIBTORCH, &torch))
@@ -51,7 +54,8 @@ int main(int argc, char **argv)
 	if (kernel_choose_uprobes(&options.method) || find_sites(&torch, argv + 2, &sites))
 		return 1;
 	options.program = uprobe_load_empty_program(options.method == UPROBES_MULTI);
-	options.sites = sites.list.items;
-	options.count = sites.list.count;
+	options.plan.guard = memory_guard_create(&process);
+	options.plan.sites = sites.list.items;
+	options.plan.count = sites.list.count;
 	return hold_probes(&options);
 }

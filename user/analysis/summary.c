@@ -114,7 +114,7 @@ void summary_init(struct summary *summary, const struct timeline *timeline)
 		vec_push(warnings, xstrdup("later operators lack their inputs: the window has over "
 					   "64 MB of distinct ones"));
 	if (timeline->span_count == recording->steps.count &&
-	    !recording->content.without_operators && !recording->content.only_used_operators)
+	    !recording->content.without_operators && !recording->is_narrowed)
 		vec_push(warnings, xstrdup("the process ran no operator during the window"));
 }
 

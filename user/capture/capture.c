@@ -6,7 +6,6 @@
 
 #include "base/log.h"
 #include "capture/capture_state.h"
-#include "target/cgroups.h"
 
 /* How long a trainer that is importing torch may take to run its constructors. */
 #define LOADING_NS (30 * NS_PER_S)
@@ -20,7 +19,26 @@
 /* Attaching that takes longer is waiting for something slow. */
 #define PROMPT_ATTACH_NS (250 * NS_PER_MS)
 
+/* How often the room below the memory limit is read while a window is open. */
+#define ROOM_INTERVAL_NS (50 * NS_PER_MS)
+
 #define TRAINER_EXITED "the trainer exited"
+
+static void renew_operators(struct capture *capture)
+{
+	probe_set_renew(capture->probes.sets[GROUP_OPERATORS]);
+	capture->window_probes.complete_since_ns = NEVER; /* or a window may open at once */
+}
+
+/* A launched trainer had run next to nothing when its probes were narrowed to what had run. */
+static bool was_narrowed_too_soon(const struct capture *capture)
+{
+	const struct windows *windows = &capture->windows;
+
+	return windows->options.from_start && windows->begun == 1 && !windows->open &&
+	       probe_set_plan(capture->probes.sets[GROUP_OPERATORS])->narrowing ==
+		       NARROWING_FOR_MEMORY;
+}
 
 static void on_boundary(void *context, struct moment at, struct step_role role)
 {
@@ -28,6 +46,8 @@ static void on_boundary(void *context, struct moment at, struct step_role role)
 
 	if (!role.is_aside)
 		capture->recorder.operator_hits = 0;
+	if (was_narrowed_too_soon(capture))
+		renew_operators(capture);
 	gpu_source_boundary(&capture->gpu);
 	windows_boundary(&capture->windows, at, role);
 }
@@ -57,10 +77,8 @@ static void on_window_closed(void *context, struct recording *recording)
 	details_close_window(&capture->details, &capture->probes, recording);
 	/* One rank of several keeps its probes: the others may be in their next window already. */
 	if (capture_note_unused(capture, recording) &&
-	    !(capture->cohort && capture->cohort->members.count > 1)) {
-		probe_set_renew(capture->probes.sets[GROUP_OPERATORS]);
-		capture->window_probes.complete_since_ns = NEVER; /* or the next may open at once */
-	}
+	    !(capture->cohort && capture->cohort->members.count > 1))
+		renew_operators(capture);
 	gpu_source_close_window(&capture->gpu, recording);
 	recording->spool_end = spool_offset(&capture->recorder.spool);
 	recording->wall_offset_ns = (int64_t)(clock_wall_ns() - clock_now_ns());
@@ -107,11 +125,6 @@ int capture_start(struct process *process, const struct job *job,
 	capture->process = *process;
 	*process = (struct process){.pidfd = -1, .dir = -1, .memory = -1};
 	process = &capture->process;
-	if (cgroups_hide_memory(process))
-		log_warning(
-			"pid %d: its memory limit cannot be seen, so profiling may push it over; "
-			"give profbpf the host's /sys/fs/cgroup and --cgroupns=host",
-			process->pid);
 
 	capture->inject = options->inject;
 	capture->max_window_bytes = options->max_window_bytes;
@@ -135,9 +148,13 @@ int capture_start(struct process *process, const struct job *job,
 	if (cohort)
 		cohort_join(cohort, &capture->member);
 
-	struct probes_options probing = {{options->method, capture->details.content, on_record,
-					  capture, capture->function.name},
-					 options->wake};
+	struct probes_options probing = {.programs = {.method = options->method,
+						      .content = capture->details.content,
+						      .handler = on_record,
+						      .context = capture,
+						      .watches_function = capture->function.name},
+					 .wake = options->wake,
+					 .budget = options->budget};
 	int error = probes_init(&capture->probes, process, &probing);
 
 	if (!error)
@@ -408,6 +425,20 @@ static bool window_is_full(const struct capture *capture)
 	       capture->max_window_bytes;
 }
 
+/* The job's own needs change, and what a window gathers may be charged to the same cgroup. */
+static bool room_has_run_out(struct capture *capture)
+{
+	const struct memory_guard *guard = capture->probes.guard;
+	uint64_t now_ns = clock_now_ns();
+
+	if (!capture->windows.open || now_ns < capture->room_due_ns)
+		return false;
+	capture->room_due_ns = now_ns + ROOM_INTERVAL_NS;
+	return memory_guard_room(guard, PAYER_TRAINER) < SPARE_BYTES / 2 ||
+	       memory_guard_room(guard, PAYER_PROFBPF) <
+		       SPARE_BYTES / 2 + memory_for_rendering(capture_backlog(capture).bytes);
+}
+
 static bool scratch_is_full(const struct capture *capture)
 {
 	const struct spool *of_gpu = capture->gpu.cupti.reader.spool;
@@ -432,7 +463,7 @@ static bool lets_probes_linger(const struct capture *capture)
 {
 	struct probe_set *const *sets = capture->probes.sets;
 
-	return (capture->is_saving || capture->windows.queue.count) &&
+	return (capture->is_saving || capture->windows.queue.count) && !capture->cohort &&
 	       workers_gone(&capture->workers) && !sets[GROUP_AGENT] &&
 	       capture->recorder.latest_hit_ns <=
 		       probe_set_state(sets[GROUP_OPERATORS])->last_removed_ns;
@@ -450,6 +481,8 @@ void capture_poll(struct capture *capture)
 		capture_stop(capture, SCRATCH_FULL);
 	else if (window_is_full(capture))
 		capture_stop(capture, "the window reached its size limit (--max-window)");
+	else if (room_has_run_out(capture))
+		capture_stop(capture, "the job came too near its cgroup's memory limit");
 
 	if (!capture->stopped) {
 		uint64_t polled_ns = clock_now_ns();

@@ -7,6 +7,7 @@
 #include "capture/cohort.h"
 #include "capture/inject_mode.h"
 #include "capture/kernel.h"
+#include "capture/placing_budget.h"
 #include "capture/steps.h"
 #include "capture/windows.h"
 #include "target/job.h"
@@ -19,8 +20,9 @@ struct capture_options {
 	struct step_choice step;
 	struct content content;
 	enum inject_mode inject;
-	enum uprobe_method method; /* from kernel_choose_uprobes() */
-	int wake;		   /* an eventfd */
+	enum uprobe_method method;     /* from kernel_choose_uprobes() */
+	int wake;		       /* an eventfd */
+	struct placing_budget *budget; /* one for all captures that run together */
 };
 
 struct capture;
@@ -55,6 +57,15 @@ struct backlog {
 };
 
 struct backlog capture_backlog(const struct capture *capture);
+
+/* Whether a window has closed and has not been taken. */
+bool capture_has_recording(const struct capture *capture);
+
+/*
+ * Claims the memory for writing the next recording. Returns a descriptor that holds the claim, or
+ * -EDQUOT if it does not fit beside the others that are being written.
+ */
+int capture_claim_rendering(const struct capture *capture);
 
 /* The next finished recording, or NULL. Give each back, in order, before destroying the capture. */
 struct recording *capture_take(struct capture *capture);

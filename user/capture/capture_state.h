@@ -33,11 +33,11 @@ struct capture {
 	uint64_t max_window_bytes;
 
 	bool stopped, is_saving;
-	uint64_t started_ns, resident_due_ns;
+	uint64_t started_ns, resident_due_ns, room_due_ns;
 };
 
 /*
- * Says what --only-used-operators has kept from a window, which must have closed just now. Returns
+ * Says what narrowing has kept from a window, which must have closed just now. Returns
  * whether any of that has run.
  */
 bool capture_note_unused(const struct capture *capture, struct recording *recording);

@@ -8,7 +8,7 @@ struct content {
 	bool without_operators, without_gpu; /* as --activities leaves them out */
 	bool with_hooks; /* Lightning's, which come with stacks and modules anyway */
 	bool without_workers, all_workers;
-	bool only_used_operators;
+	bool only_used_operators, all_operators;
 	bool only_steps;	/* for a watch: labels and backward, and nothing else */
 	bool sizes_collectives; /* gloo's, even without shapes */
 };

@@ -35,7 +35,7 @@ static char *describe_missed(const struct names *operators, const struct sites *
 
 		names_add(&missed, name->text, name->length);
 	}
-	fputs("--only-used-operators left out some that have run since, so calls of these may be "
+	fputs("some operators that were left unprobed have run since, so calls of these may be "
 	      "missing",
 	      text);
 	for (uint32_t i = 0; i < missed.list.count && i < MAX_NAMED_OPERATORS; i++)
@@ -45,25 +45,43 @@ static char *describe_missed(const struct names *operators, const struct sites *
 	return text_buffer_close(&buffer);
 }
 
+static const char *why_narrowed(const struct probes *probes, enum narrowing narrowing)
+{
+	if (narrowing == NARROWING_ASKED)
+		return "--only-used-operators";
+	return narrowing == NARROWING_FOR_MEMORY
+		       ? memory_guard_reason(probes->guard)
+		       : "probing all of them would take too long; see --all-operators";
+}
+
 bool capture_note_unused(const struct capture *capture, struct recording *recording)
 {
-	const struct content *content = &capture->details.content;
 	const struct probes *probes = &capture->probes;
+	const struct probe_set *set = probes->sets[GROUP_OPERATORS];
+	const struct probe_plan *plan = probe_set_plan(set);
 	cleanup(sites_free) struct sites woken = {0};
 
-	if (!content->only_used_operators || content->without_operators ||
-	    agent_source_is_used(&capture->agent))
+	if (capture->details.content.without_operators || agent_source_is_used(&capture->agent))
+		return false;
+	recording->is_narrowed = plan->narrowing || probe_set_omission(set);
+	if (probe_set_omission(set)) {
+		vec_push(&recording->not_measured, xstrdup("operators: " NEAR_LIMIT));
+		vec_push(&recording->warnings,
+			 xstrdup("no operator was probed, because " NEAR_LIMIT));
+		return false;
+	}
+	if (!plan->narrowing)
 		return false;
 
-	bool can_tell = probe_set_list_woken(probes->sets[GROUP_OPERATORS], &woken);
+	bool can_tell = probe_plan_list_woken(plan, &woken);
 
 	vec_push(&recording->not_measured,
-		 xasprintf("operators that the trainer had not run when it was probed "
-			   "(--only-used-operators)%s",
+		 xasprintf("operators that the trainer had not run when it was probed (%s)%s",
+			   why_narrowed(probes, plan->narrowing),
 			   can_tell && !woken.list.count ? "; none has run since" : ""));
 	messages_add_if(&recording->warnings, !can_tell,
 			"operators may be missing: the trainer ended before profbpf could tell "
-			"whether any that --only-used-operators left out had run");
+			"whether any that were left unprobed had run");
 	if (woken.list.count)
 		vec_push(&recording->warnings,
 			 describe_missed(&probes->found[QUERY_OPERATORS].operators, &woken));
@@ -133,6 +151,17 @@ struct backlog capture_backlog(const struct capture *capture)
 				  : end;
 
 	return (struct backlog){spool->fd, offset, end - offset};
+}
+
+bool capture_has_recording(const struct capture *capture)
+{
+	return capture->windows.queue.count > capture->windows.open;
+}
+
+int capture_claim_rendering(const struct capture *capture)
+{
+	return memory_guard_claim(capture->probes.guard, PAYER_PROFBPF,
+				  memory_for_rendering(capture_backlog(capture).bytes), 0);
 }
 
 struct recording *capture_take(struct capture *capture)

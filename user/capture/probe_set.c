@@ -1,42 +1,28 @@
-/*
- * The kernel takes the trainer's mmap lock for each site that it changes, and a probe hit must wait
- * for that lock. With the operators in use probed, a step would crawl until the last of thousands
- * of sites was done. So the sites that have ever run, a few hundred, go in last and come out first.
- */
 #include "capture/probe_set.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/uio.h>
 
 #include "base/affinity.h"
-#include "base/child.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/map.h"
-#include "capture/tracefs.h"
-#include "capture/uprobe_multi.h"
-#include "target/cgroups.h"
-#include "target/guards.h"
+#include "capture/probe_links.h"
 
-#if defined(__x86_64__)
-static const uint8_t BREAKPOINT[] = {0xcc};
-#elif defined(__aarch64__)
-static const uint8_t BREAKPOINT[] = {0xa0, 0x00, 0x20, 0xd4};
-#endif
-
-#define SITES_READ_BACK 16
 #define LONGEST_LINGER_NS (2 * NS_PER_S)
 #define LINGER_POLL_US 2000
-#define ERROR_NOT_IN_MEMORY (-ESTALE)
-#define ERROR_NO_ROOM (-EDQUOT)
+/* For a file system to give the pages that are to be probed; and once they are no longer wanted. */
+#define FETCHING_NS (30 * NS_PER_S)
+#define UNWANTED_FETCHING_NS (250 * NS_PER_MS)
 
 enum change {
 	CHANGE_NONE,
-	CHANGE_PLACE,
+	CHANGE_PLACE, /* one slice */
 	CHANGE_SWEEP,
 	CHANGE_REMOVE,
 };
@@ -47,15 +33,30 @@ static const char *const CHANGE_WORDS[][2] = {
 	[CHANGE_REMOVE] = {"removing", "removed"},
 };
 
+enum thread_stage {
+	THREAD_FETCHING,
+	THREAD_WORKING,
+	THREAD_DONE,
+	THREAD_ABANDONED, /* while it was fetching; the set is never freed then */
+};
+
+enum extent {
+	EXTENT_NONE,
+	EXTENT_PART, /* placing has begun, or what is placed must go */
+	EXTENT_ALL,
+};
+
 struct probe_set {
 	struct probe_set_options options;
-	struct site *sites;
+	struct probe_plan plan;
 	struct probe_state state;
-	bool wanted, placed, sweep_wanted, is_outdated, failed;
-	bool *was_idle;	   /* of each site, at the latest placing */
-	uint64_t *offsets; /* that are probed, the idle ones first */
-	size_t offset_count, idle_count, woken_count;
-	bool has_room, is_asked_to_linger;
+	enum extent extent;
+	bool wanted, sweep_wanted, is_outdated, failed;
+	int omission; /* why the latest placing of operators placed none, or 0 */
+	bool counts_as_wanting, counts_as_waiting;
+	uint64_t asked_ns; /* when the latest placing became due */
+	size_t woken_count, idle_links;
+	bool is_asked_to_linger;
 	atomic_bool may_linger;
 
 	/* The thread's own while `change` is set. */
@@ -63,199 +64,108 @@ struct probe_set {
 	pthread_t thread;
 	cpu_set_t cpus;
 	sem_t started, may_end;
-	atomic_bool done;
-
-	int idle_link, busy_link;
-	struct tracefs_event *event;
+	_Atomic enum thread_stage stage;
+	struct probe_links links;
+	struct probe_slice slice;
+	pid_t pid;
+	VEC(struct iovec) pages; /* to be fetched */
 	int error;
-	uint64_t began_ns, ended_ns, lingered_ns;
+	uint64_t began_ns, ended_ns, lingered_ns, cpu_ns;
 };
 
 static const struct probe_state UNTOUCHED = {.complete_since_ns = NEVER, .first_placed_ns = NEVER};
 
-static int open_link(const struct probe_set *set, pid_t pid, size_t from, size_t to, int *link)
+struct probe_set *probe_set_create(const struct probe_set_options *options)
 {
-	const struct probe_set_options *options = &set->options;
+	struct probe_set *set = xcalloc(1, sizeof(*set));
 
-	if (from == to)
-		return 0;
-	*link = uprobe_multi_attach(options->program, options->library->fd, pid,
-				    set->offsets + from, to - from);
-	return *link < 0 ? *link : 0;
+	set->options = *options;
+	probe_plan_init(&set->plan, &options->plan);
+	set->options.plan = set->plan.options;
+	set->links = (struct probe_links){options->plan.process, options->plan.library,
+					  options->method, options->program, .count = 0};
+	set->pid = options->plan.process->pid;
+	set->state = UNTOUCHED;
+	set->slice.claim = -1;
+	sem_init(&set->started, 0, 0);
+	sem_init(&set->may_end, 0, 0);
+	return set;
+}
+
+struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *worker,
+				 const struct library *library, size_t peers)
+{
+	struct probe_set_options options = set->options;
+
+	options.name = "worker";
+	options.plan.process = worker;
+	options.plan.library = library;
+	options.plan.user = BUDGET_WORKER;
+	options.plan.peers = peers;
+	options.plan.skips_idle = false; /* a new worker has run none of its own yet */
+	return probe_set_create(&options);
 }
 
 /*
- * Probes go with a link's last descriptor, and a new child has a copy. The first wait spares it
- * the work. The second is for one that was forked in between.
+ * The kernel holds up every fork on the machine while it places a probe, even while it waits for
+ * the page. So the pages are fetched beforehand, by a call that holds no lock while it waits.
+ * Returns false if that took so long that the set was given up.
  */
-static void close_link(int *link)
+static bool fetch_pages(struct probe_set *set)
 {
-	if (*link < 0)
-		return;
-	child_await_closing();
-	fd_close(link);
-	child_await_closing();
+	enum thread_stage expected = THREAD_FETCHING;
+	char bytes[IOV_MAX];
+
+	for (size_t at = 0; at < set->pages.count; at += IOV_MAX) {
+		size_t count = min_u64(set->pages.count - at, IOV_MAX);
+
+		process_vm_readv(set->pid, &(struct iovec){bytes, count}, 1, set->pages.items + at,
+				 count, 0);
+	}
+	return atomic_compare_exchange_strong(&set->stage, &expected, THREAD_WORKING);
 }
 
-static void remove_probes(struct probe_set *set)
+static void place_slice(struct probe_set *set)
 {
-	close_link(&set->busy_link);
-	close_link(&set->idle_link);
-	tracefs_detach(&set->event);
+	uint64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	set->error = probe_links_add(&set->links, set->plan.offsets + set->plan.placed,
+				     set->slice.count);
+	set->cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
+	if (set->error)
+		probe_links_remove(&set->links, 0);
 }
 
 static void remove_at_leisure(struct probe_set *set)
 {
-	close_link(&set->busy_link);
+	probe_links_remove(&set->links, set->idle_links);
 
 	uint64_t since_ns = clock_now_ns();
 
-	for (set->lingered_ns = 0; set->may_linger && set->idle_link >= 0 && !set->woken_count &&
+	for (set->lingered_ns = 0; set->may_linger && set->links.count && !set->woken_count &&
 				   set->lingered_ns < LONGEST_LINGER_NS;
 	     set->lingered_ns = clock_now_ns() - since_ns)
 		usleep(LINGER_POLL_US);
-	remove_probes(set);
-}
-
-static bool has_breakpoint(const struct probe_set *set, size_t index)
-{
-	uint8_t found[sizeof(BREAKPOINT)];
-
-	return !process_read(set->options.process,
-			     library_address_of(set->options.library, set->offsets[index]), found,
-			     sizeof(found)) &&
-	       memcmp(found, BREAKPOINT, sizeof(found)) == 0;
-}
-
-/* After an overlayfs copy-up, for one, attaching succeeds and changes another file's pages. */
-static bool reads_back(const struct probe_set *set)
-{
-	for (size_t i = 0; i < set->offset_count; i += set->offset_count / SITES_READ_BACK + 1) {
-		if (!has_breakpoint(set, i))
-			return false;
-	}
-	return true;
-}
-
-/* Each page with a breakpoint becomes the trainer's own copy, and is charged to its cgroup. */
-static uint64_t bytes_copied(const struct probe_set *set)
-{
-	cleanup(map_free) struct map pages = {0};
-	uint64_t page = (uint64_t)getpagesize(), bytes = 0;
-
-	for (size_t i = 0; i < set->offset_count; i++)
-		bytes += (*map_at(&pages, set->offsets[i] / page + 1))++ ? 0 : page;
-	return bytes;
-}
-
-static int place_probes(struct probe_set *set)
-{
-	const struct probe_set_options *options = &set->options;
-	pid_t pid = options->process->pid;
-	int error = 0;
-
-	if (!set->has_room)
-		return ERROR_NO_ROOM;
-	if (options->method == UPROBES_MULTI) {
-		error = open_link(set, pid, 0, set->idle_count, &set->idle_link);
-		if (!error)
-			error = open_link(set, pid, set->idle_count, set->offset_count,
-					  &set->busy_link);
-	} else if (set->offset_count) {
-		error = tracefs_attach(options->program, options->library->fd, pid, set->offsets,
-				       set->offset_count, &set->event);
-	}
-	if (!error && !reads_back(set))
-		error = ERROR_NOT_IN_MEMORY;
-	if (error)
-		remove_probes(set);
-	return error;
-}
-
-/*
- * Closing a link makes the kernel clear each site wherever no remaining link wants it. This one is
- * for our own pid: a second link for the trainer's would report each of its hits twice.
- */
-static void sweep_children(const struct probe_set *set)
-{
-	int link = -1;
-
-	open_link(set, getpid(), 0, set->offset_count, &link);
-	close_link(&link);
-}
-
-bool probe_set_list_woken(const struct probe_set *set, struct sites *ret)
-{
-	const struct probe_set_options *options = &set->options;
-	cleanup_free bool *is_idle = xcalloc(options->count, sizeof(*is_idle));
-
-	if (!memchr(set->was_idle, true, options->count))
-		return true;
-	if (!guards_find_idle(options->process, options->library, set->sites, options->count,
-			      is_idle))
-		return false;
-	for (size_t i = 0; i < options->count; i++) {
-		if (set->was_idle[i] && !is_idle[i])
-			vec_push(&ret->list, set->sites[i]);
-	}
-	return true;
-}
-
-/* There are many under `record`, which probes before the first step. */
-static size_t count_woken(const struct probe_set *set)
-{
-	cleanup(sites_free) struct sites woken = {0};
-
-	probe_set_list_woken(set, &woken);
-	return woken.list.count;
-}
-
-static void append_offsets(struct probe_set *set, bool of_idle)
-{
-	for (size_t i = 0; i < set->options.count; i++) {
-		if (set->was_idle[i] == of_idle)
-			set->offsets[set->offset_count++] = set->sites[i].offset;
-	}
-}
-
-static void choose_offsets(struct probe_set *set)
-{
-	const struct probe_set_options *options = &set->options;
-
-	guards_find_idle(options->process, options->library, set->sites, options->count,
-			 set->was_idle);
-	set->offset_count = 0;
-	if (!options->skips_idle)
-		append_offsets(set, true);
-	set->idle_count = set->offset_count;
-	append_offsets(set, false);
-}
-
-/* Not in the thread: a fork while that allocates would leave ASan's lock held in the child. */
-static void prepare_change(struct probe_set *set)
-{
-	set->woken_count = set->change == CHANGE_REMOVE && set->idle_count ? count_woken(set) : 0;
-	if (set->change != CHANGE_PLACE)
-		return;
-	choose_offsets(set);
-	set->has_room = cgroups_memory_room(set->options.process) >=
-			bytes_copied(set) + CGROUPS_SPARE_BYTES;
+	probe_links_remove(&set->links, 0);
 }
 
 static void *run_change(void *context)
 {
 	struct probe_set *set = context;
+	enum change change = set->change;
 
 	affinity_restore(&set->cpus);
 	sem_post(&set->started);
-	if (set->change == CHANGE_PLACE)
-		set->error = place_probes(set);
-	else if (set->change == CHANGE_SWEEP)
-		sweep_children(set);
+	if (change == CHANGE_PLACE && !fetch_pages(set))
+		return NULL;
+	if (change == CHANGE_PLACE)
+		place_slice(set);
+	else if (change == CHANGE_SWEEP)
+		probe_links_sweep(&set->links, set->plan.sorted, set->plan.count);
 	else
 		remove_at_leisure(set);
 	set->ended_ns = clock_now_ns();
-	set->done = true;
+	set->stage = THREAD_DONE;
 	eventfd_write(set->options.wake, 1);
 	sem_wait(&set->may_end);
 	return NULL;
@@ -266,51 +176,61 @@ static void end_thread(struct probe_set *set)
 {
 	sem_post(&set->may_end);
 	pthread_join(set->thread, NULL);
+	set->change = CHANGE_NONE;
+	fd_close(&set->slice.claim);
 }
 
-struct probe_set *probe_set_create(const struct probe_set_options *options)
+/* Returns whether the thread was still fetching pages, and has been left to itself. */
+static bool abandon_thread(struct probe_set *set)
 {
-	struct probe_set *set = xcalloc(1, sizeof(*set));
+	enum thread_stage expected = THREAD_FETCHING;
 
-	set->options = *options;
-	set->was_idle = xcalloc(options->count, sizeof(*set->was_idle));
-	set->offsets = xcalloc(options->count, sizeof(*set->offsets));
-	set->options.sites = set->sites = xcalloc(options->count, sizeof(*set->sites));
-	memcpy(set->sites, options->sites, options->count * sizeof(*set->sites));
-	set->state = UNTOUCHED;
-	set->idle_link = set->busy_link = -1;
-	sem_init(&set->started, 0, 0);
-	sem_init(&set->may_end, 0, 0);
-	return set;
+	if (!atomic_compare_exchange_strong(&set->stage, &expected, THREAD_ABANDONED))
+		return false;
+	pthread_detach(set->thread);
+	set->change = CHANGE_NONE;
+	fd_close(&set->slice.claim);
+	return true;
 }
 
-struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *child,
-				 const struct library *library, const char *name)
+/* Keeps the job's counts current, and gives up the turn unless more slices are to come. */
+static void tell_budget(struct probe_set *set)
 {
-	struct probe_set_options options = set->options;
+	struct placing_budget *budget = set->options.plan.budget;
+	bool is_wanting = set->wanted && set->options.plan.user == BUDGET_RANK;
+	bool is_waiting = is_wanting && set->extent != EXTENT_ALL;
 
-	options.name = name;
-	options.process = child;
-	options.library = library;
-	options.skips_idle = false; /* a new worker has run none of its own yet */
-	return probe_set_create(&options);
+	if (!budget)
+		return;
+	budget->wanting_ranks += (size_t)(is_wanting - set->counts_as_wanting);
+	budget->waiting_ranks += (size_t)(is_waiting - set->counts_as_waiting);
+	set->counts_as_wanting = is_wanting;
+	set->counts_as_waiting = is_waiting;
+	if (budget->placer == set && set->change != CHANGE_PLACE) {
+		budget->placer = NULL;
+		eventfd_write(set->options.wake, 1);
+	}
 }
 
 void probe_set_destroy(struct probe_set **set)
 {
-	if (!*set)
+	struct probe_set *ending = *set;
+
+	if (!ending)
 		return;
-	(*set)->may_linger = false;
-	if ((*set)->change != CHANGE_NONE)
-		end_thread(*set);
-	remove_probes(*set);
-	sem_destroy(&(*set)->started);
-	sem_destroy(&(*set)->may_end);
-	free((*set)->was_idle);
-	free((*set)->offsets);
-	free((*set)->sites);
-	free(*set);
 	*set = NULL;
+	ending->may_linger = ending->wanted = false;
+	if (ending->change != CHANGE_NONE)
+		end_thread(ending);
+	probe_links_remove(&ending->links, 0);
+	tell_budget(ending);
+	probe_plan_deinit(&ending->plan);
+	if (ending->stage == THREAD_ABANDONED)
+		return;
+	sem_destroy(&ending->started);
+	sem_destroy(&ending->may_end);
+	vec_free(&ending->pages);
+	free(ending);
 }
 
 void probe_set_want(struct probe_set *set, bool placed)
@@ -327,7 +247,7 @@ void probe_set_linger(struct probe_set *set, bool may)
 
 bool probe_set_is_changing(const struct probe_set *set)
 {
-	return set && set->change != CHANGE_NONE;
+	return set && (set->change != CHANGE_NONE || set->extent == EXTENT_PART);
 }
 
 bool probe_set_is_lifted(const struct probe_set *set)
@@ -342,7 +262,7 @@ bool probe_set_has_failed(const struct probe_set *set)
 
 bool probe_set_is_gone(const struct probe_set *set)
 {
-	return !set || (!set->placed && set->change == CHANGE_NONE);
+	return !set || (set->extent == EXTENT_NONE && set->change == CHANGE_NONE);
 }
 
 const struct probe_state *probe_set_state(const struct probe_set *set)
@@ -350,9 +270,21 @@ const struct probe_state *probe_set_state(const struct probe_set *set)
 	return set ? &set->state : &UNTOUCHED;
 }
 
+const struct probe_plan *probe_set_plan(const struct probe_set *set)
+{
+	static const struct probe_plan EMPTY;
+
+	return set ? &set->plan : &EMPTY;
+}
+
+int probe_set_omission(const struct probe_set *set)
+{
+	return set ? set->omission : 0;
+}
+
 void probe_set_renew(struct probe_set *set)
 {
-	set->is_outdated = set->placed && set->change != CHANGE_REMOVE;
+	set->is_outdated = set->extent != EXTENT_NONE && set->change != CHANGE_REMOVE;
 	if (set->is_outdated)
 		set->state.complete_since_ns = NEVER;
 }
@@ -360,88 +292,121 @@ void probe_set_renew(struct probe_set *set)
 void probe_set_sweep(struct probe_set *set)
 {
 	/* Under tracefs a child drops each breakpoint by itself, at its first hit. */
-	if (!probe_set_is_gone(set) && set->options.method == UPROBES_MULTI)
+	if (!probe_set_is_gone(set) && set->options.method == UPROBES_MULTI && !set->omission)
 		set->sweep_wanted = true;
 }
 
-static int report_failure(const struct probe_set *set)
+/* A failure is final. Returns it, once it has been reported. */
+static int fail(struct probe_set *set, int error)
 {
-	const struct process *process = set->options.process;
+	const struct probe_plan_options *options = &set->options.plan;
+	const char *path = options->library->path;
 	uint8_t byte;
 
+	set->failed = true;
+	set->wanted = false;
+	if (error == -ETIMEDOUT && !set->options.is_optional)
+		return log_error(error, "pid %d: the file system that holds %s does not answer",
+				 set->pid, path);
 	/* The process has exited or called exec. */
-	if (process_read(process, library_address_of(set->options.library, set->sites->offset),
-			 &byte, 1))
+	if (error != -ETIMEDOUT &&
+	    process_read(options->process,
+			 library_address_of(options->library, options->sites->offset), &byte, 1))
 		return -ESRCH;
 	if (set->options.is_optional)
 		return 0;
-	if (set->error == ERROR_NO_ROOM)
-		return log_error(set->error,
+	if (error == -EDQUOT)
+		return log_error(error,
 				 "pid %d is within %" PRIu64 " MB of its cgroup's memory limit, so "
 				 "the %s probes could get it killed; raise the limit",
-				 process->pid,
-				 ((bytes_copied(set) + CGROUPS_SPARE_BYTES) >> 20) + 1,
-				 set->options.name);
-	if (set->error == ERROR_NOT_IN_MEMORY)
+				 set->pid, SPARE_BYTES / MB + 1, set->options.name);
+	if (error == ERROR_NOT_IN_MEMORY)
 		return log_error(
-			set->error,
+			error,
 			"probes on %s did not reach pid %d, as happens when a container writes "
 			"to the file after loading it; restart the trainer to profile it",
-			set->options.library->path, process->pid);
-	return log_error(set->error,
-			 "cannot place probes on %s in pid %d: %s; try 'profbpf doctor'",
-			 set->options.library->path, process->pid, strerror(-set->error));
+			path, set->pid);
+	return log_error(error, "cannot place probes on %s in pid %d: %s; try 'profbpf doctor'",
+			 path, set->pid, strerror(-error));
+}
+
+static void tell_done(const struct probe_set *set, const char *what, uint64_t took_ns)
+{
+	log_debug("pid %d: %s probes %s in %.1f ms", set->pid, set->options.name, what,
+		  (double)took_ns / (double)NS_PER_MS);
+}
+
+static void complete(struct probe_set *set)
+{
+	const struct probe_plan *plan = &set->plan;
+	uint64_t now_ns = clock_now_ns();
+
+	set->extent = EXTENT_ALL;
+	/* Not when the thread ended: the caller has been ignoring hits up to this moment. */
+	set->state.complete_since_ns = set->is_outdated ? NEVER : now_ns;
+	set->state.placing_took_ns = now_ns - set->asked_ns + 1;
+	set->asked_ns = 0;
+	tell_done(set, set->omission ? "left out" : "placed", set->state.placing_took_ns);
+	if (plan->idle_count)
+		log_debug("pid %d: %zu of those %zu have run before", set->pid,
+			  plan->count - plan->idle_count, plan->count);
+}
+
+static void finish_slice(struct probe_set *set)
+{
+	struct placing_budget *budget = set->options.plan.budget;
+	bool was_idle = set->plan.placed < set->plan.idle_count;
+
+	set->plan.placed += set->slice.count;
+	set->idle_links += was_idle;
+	if (budget) {
+		budget->spent_ns += set->cpu_ns;
+		/* A few sites say little, and the used ones are mostly on a page each. */
+		if (was_idle ? set->slice.count >= set->plan.count / 16 : !budget->site_ns)
+			budget->site_ns = max_u64(1, set->cpu_ns / set->slice.count);
+	}
+	if (set->plan.placed == set->plan.count)
+		complete(set);
+}
+
+static void finish_removal(struct probe_set *set)
+{
+	if (set->woken_count)
+		log_debug("pid %d: %zu idle ones had run since, so steps were probed until all had "
+			  "gone",
+			  set->pid, set->woken_count);
+	if (set->lingered_ns)
+		log_debug("pid %d: the idle ones lingered for %" PRIu64 " ms", set->pid,
+			  set->lingered_ns / NS_PER_MS);
+	set->extent = EXTENT_NONE;
+	set->state.is_removing = false;
+	set->state.last_removed_ns = min_u64(set->state.last_removed_ns, set->ended_ns);
+	set->state.removing_took_ns = set->ended_ns - set->began_ns - set->lingered_ns;
 }
 
 static int finish_change(struct probe_set *set)
 {
 	enum change change = set->change;
-	uint64_t now_ns = clock_now_ns();
 
 	end_thread(set);
-	set->change = CHANGE_NONE;
-	log_debug("pid %d: %s probes %s in %.1f ms", set->options.process->pid, set->options.name,
-		  set->error ? "failed" : CHANGE_WORDS[change][1],
-		  (double)(set->ended_ns - set->began_ns) / (double)NS_PER_MS);
-	if (change == CHANGE_PLACE && set->idle_count)
-		log_debug("pid %d: %zu of those %zu have run before", set->options.process->pid,
-			  set->offset_count - set->idle_count, set->offset_count);
-	if (set->woken_count)
-		log_debug("pid %d: %zu idle ones had run since, so steps were probed until all had "
-			  "gone",
-			  set->options.process->pid, set->woken_count);
-	if (set->lingered_ns)
-		log_debug("pid %d: the idle ones lingered for %" PRIu64 " ms",
-			  set->options.process->pid, set->lingered_ns / NS_PER_MS);
-	if (change == CHANGE_SWEEP)
-		return 0;
-	set->placed = change == CHANGE_PLACE && !set->error;
-	if (set->placed) {
-		/* Not `ended_ns`: the caller has been ignoring hits up to this moment. */
-		set->state.complete_since_ns = now_ns;
-		set->state.placing_took_ns = set->ended_ns - set->began_ns;
+	if (change == CHANGE_PLACE && !set->error) {
+		finish_slice(set);
 		return 0;
 	}
-	set->state.is_removing = false;
-	set->state.last_removed_ns = min_u64(set->state.last_removed_ns, set->ended_ns);
-	set->state.removing_took_ns = set->ended_ns - set->began_ns - set->lingered_ns;
-	if (!set->error)
-		return 0;
-	set->failed = true;
-	set->wanted = false;
-	return report_failure(set);
+	tell_done(set, change == CHANGE_PLACE ? "failed" : CHANGE_WORDS[change][1],
+		  set->ended_ns - set->began_ns);
+	if (change != CHANGE_SWEEP)
+		finish_removal(set);
+	return change == CHANGE_PLACE ? fail(set, set->error) : 0;
 }
 
-static int start_change(struct probe_set *set, enum change change)
+/* The thread allocates nothing: a fork meanwhile would leave ASan's lock held in the child. */
+static int start_thread(struct probe_set *set, enum change change)
 {
-	log_debug("pid %d: %s probes: %s", set->options.process->pid, set->options.name,
-		  CHANGE_WORDS[change][0]);
 	set->change = change;
-	set->done = false;
+	set->stage = change == CHANGE_PLACE ? THREAD_FETCHING : THREAD_WORKING;
 	set->lingered_ns = 0;
-	set->sweep_wanted = set->is_outdated = false;
 	set->began_ns = clock_now_ns();
-	prepare_change(set);
 	set->cpus = affinity_pin();
 
 	int error = pthread_create(&set->thread, NULL, run_change, set);
@@ -450,30 +415,145 @@ static int start_change(struct probe_set *set, enum change change)
 	if (error) {
 		set->change = CHANGE_NONE;
 		set->failed = true;
-		set->wanted = set->placed = false;
+		set->wanted = false;
+		set->extent = EXTENT_NONE;
 		set->state.complete_since_ns = NEVER;
-		remove_probes(set);
+		fd_close(&set->slice.claim);
+		probe_links_remove(&set->links, 0);
 		return log_error(-error, "cannot start a thread: %s", strerror(error));
 	}
 	/* The caller may fork next, and ASan's child hangs on a lock that a starting thread holds.
 	 */
 	sem_wait(&set->started);
-	if (change == CHANGE_REMOVE)
-		set->state.complete_since_ns = NEVER;
-	set->state.is_removing = change == CHANGE_REMOVE;
-	set->state.first_placed_ns = min_u64(set->state.first_placed_ns, set->began_ns);
+	return 0;
+}
+
+static void tell_beginning(const struct probe_set *set, enum change change)
+{
+	log_debug("pid %d: %s probes: %s", set->pid, set->options.name, CHANGE_WORDS[change][0]);
+}
+
+static int start_removal(struct probe_set *set)
+{
+	cleanup(sites_free) struct sites woken = {0};
+
+	/* There are many under `record`, which probes before the first step. */
+	if (set->idle_links)
+		probe_plan_list_woken(&set->plan, &woken);
+	set->woken_count = woken.list.count;
+	tell_beginning(set, CHANGE_REMOVE);
+	set->sweep_wanted = set->is_outdated = false;
+	set->extent = EXTENT_PART;
+	set->state.complete_since_ns = NEVER;
+	set->state.is_removing = true;
+	return start_thread(set, CHANGE_REMOVE);
+}
+
+static void begin_placing(struct probe_set *set)
+{
+	tell_beginning(set, CHANGE_PLACE);
+	probe_plan_make(&set->plan);
+	set->extent = EXTENT_PART;
+	set->omission = 0;
+	set->idle_links = set->woken_count = 0;
+	set->sweep_wanted = set->is_outdated = false;
+	set->state.first_placed_ns = min_u64(set->state.first_placed_ns, clock_now_ns());
 	set->state.last_removed_ns = NEVER;
+}
+
+/* The first slice fetches for all, so that nothing is placed yet if the file system is hung. */
+static void list_pages(struct probe_set *set)
+{
+	const uint64_t *offsets = set->plan.sorted;
+	uint64_t page = (uint64_t)getpagesize();
+
+	set->pages.count = 0;
+	for (size_t i = 0; !set->plan.placed && i < set->plan.count; i++) {
+		uint64_t address = library_address_of(set->links.library, offsets[i]);
+
+		if (!i || offsets[i] / page != offsets[i - 1] / page)
+			vec_push(&set->pages, (struct iovec){(void *)(uintptr_t)address, 1});
+	}
+}
+
+/* Operators that cannot be afforded are left out, and the window goes on without them. */
+static int place_next_slice(struct probe_set *set)
+{
+	struct placing_budget *budget = set->options.plan.budget;
+	int error;
+
+	set->asked_ns = set->asked_ns ? set->asked_ns : clock_now_ns();
+	if (budget && !placing_budget_take_turn(budget, set))
+		return 0;
+	if (set->extent == EXTENT_NONE)
+		begin_placing(set);
+	while ((error = probe_plan_next(&set->plan, MAX_PROBE_LINKS - set->links.count,
+					&set->slice)) == -EAGAIN &&
+	       !set->links.count)
+		probe_plan_make(&set->plan);
+	if (!error && set->slice.count) {
+		list_pages(set);
+		return start_thread(set, CHANGE_PLACE);
+	}
+	if (error && budget && set->links.count) {
+		if (error == -EDQUOT)
+			budget->narrowing[set->options.plan.user] = NARROWING_FOR_MEMORY;
+		return start_removal(set);
+	}
+	if (error && !budget) {
+		set->extent = set->links.count ? EXTENT_PART : EXTENT_NONE;
+		return fail(set, error);
+	}
+	fd_close(&set->slice.claim);
+	set->omission = error;
+	complete(set);
 	return 0;
 }
 
 /* A link's breakpoints go in order. Closing it then waits a tenth of a second for grace periods. */
 static void notice_lifting(struct probe_set *set)
 {
+	const struct probe_plan *plan = &set->plan;
+
 	if (set->change == CHANGE_REMOVE && set->options.method == UPROBES_MULTI &&
-	    set->state.last_removed_ns == NEVER && set->offset_count &&
-	    !has_breakpoint(set, set->offset_count - 1) &&
-	    !(set->woken_count && has_breakpoint(set, set->idle_count - 1)))
+	    set->state.last_removed_ns == NEVER && plan->placed && !set->woken_count &&
+	    !probe_links_has_breakpoint(&set->links, plan->offsets[plan->placed - 1]))
 		set->state.last_removed_ns = clock_now_ns();
+}
+
+static int give_up_if_stuck(struct probe_set *set)
+{
+	uint64_t patience_ns = set->wanted ? FETCHING_NS : UNWANTED_FETCHING_NS;
+
+	if (set->change != CHANGE_PLACE || clock_now_ns() < set->began_ns + patience_ns ||
+	    set->links.count || !abandon_thread(set))
+		return 0;
+	set->extent = EXTENT_NONE;
+	return fail(set, -ETIMEDOUT);
+}
+
+static int advance(struct probe_set *set)
+{
+	if (set->change != CHANGE_NONE && set->stage != THREAD_DONE) {
+		notice_lifting(set);
+		return give_up_if_stuck(set);
+	}
+
+	int error = set->change == CHANGE_NONE ? 0 : finish_change(set);
+
+	if (error)
+		return error;
+	if (!set->wanted)
+		set->asked_ns = 0;
+	if (set->extent != EXTENT_NONE && (!set->wanted || set->is_outdated))
+		return start_removal(set);
+	if (set->wanted && set->extent != EXTENT_ALL)
+		return place_next_slice(set);
+	if (set->extent != EXTENT_ALL || !set->sweep_wanted)
+		return 0;
+	tell_beginning(set, CHANGE_SWEEP);
+	set->sweep_wanted = false;
+	return start_thread(set, CHANGE_SWEEP);
 }
 
 int probe_set_poll(struct probe_set *set)
@@ -481,16 +561,11 @@ int probe_set_poll(struct probe_set *set)
 	if (!set)
 		return 0;
 	set->may_linger = set->is_asked_to_linger && !set->wanted && !set->sweep_wanted;
-	if (set->change != CHANGE_NONE && !set->done) {
-		notice_lifting(set);
-		return 0;
-	}
+	if (set->wanted != set->counts_as_wanting)
+		tell_budget(set);
 
-	int error = set->change == CHANGE_NONE ? 0 : finish_change(set);
+	int error = advance(set);
 
-	if (error)
-		return error;
-	if (set->wanted != set->placed || set->is_outdated)
-		return start_change(set, set->placed ? CHANGE_REMOVE : CHANGE_PLACE);
-	return set->placed && set->sweep_wanted ? start_change(set, CHANGE_SWEEP) : 0;
+	tell_budget(set);
+	return error;
 }

@@ -6,21 +6,16 @@
 #pragma once
 
 #include "capture/kernel.h"
-#include "target/sites.h"
+#include "capture/probe_plan.h"
 
 struct probe_set;
 
-/* What it points to must outlive the set. The sites are copied. */
 struct probe_set_options {
 	const char *name; /* for --verbose */
-	const struct process *process;
-	const struct library *library;
+	struct probe_plan_options plan;
 	enum uprobe_method method;
 	int program;
-	int wake; /* an eventfd, written when a change is done */
-	const struct site *sites;
-	size_t count;
-	bool skips_idle;  /* leaves out the operators that have never run */
+	int wake;	  /* an eventfd, written when a change is done */
 	bool is_optional; /* if it cannot be placed, only probe_set_has_failed() tells */
 };
 
@@ -48,9 +43,9 @@ static inline void probe_state_join(struct probe_state *state, const struct prob
 
 struct probe_set *probe_set_create(const struct probe_set_options *options);
 
-/* The same sites in another process, which has the same file as `library`. */
-struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *child,
-				 const struct library *library, const char *name);
+/* The same sites in a worker, which has the same file as `library`. The job has `peers` workers. */
+struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *worker,
+				 const struct library *library, size_t peers);
 
 /* Waits until the probes are gone. */
 void probe_set_destroy(struct probe_set **set);
@@ -62,15 +57,16 @@ bool probe_set_is_lifted(const struct probe_set *set); /* it costs the trainer n
 bool probe_set_has_failed(const struct probe_set *set);
 bool probe_set_is_gone(const struct probe_set *set);
 const struct probe_state *probe_set_state(const struct probe_set *set);
+const struct probe_plan *probe_set_plan(const struct probe_set *set); /* of the latest placing */
+
+/* Why a set of operators counts as complete without its probes: -EDQUOT, -ETIME, or else 0. */
+int probe_set_omission(const struct probe_set *set);
 
 /*
  * While this holds, for two seconds at most, a removal leaves the sites that have never run. They
  * cost the trainer nothing, and taking them out keeps a CPU busy for a tenth of a second.
  */
 void probe_set_linger(struct probe_set *set, bool may);
-
-/* Adds the sites that first ran after the latest placing. Returns false if there is no telling. */
-bool probe_set_list_woken(const struct probe_set *set, struct sites *ret);
 
 /* Has the probes removed and, if still wanted, placed again. They are incomplete from now. */
 void probe_set_renew(struct probe_set *set);

@@ -11,6 +11,10 @@
 /* A few quick steps, in which the label pairing is shown to be needless. */
 #define PAIRING_WAIT_NS (40 * NS_PER_MS)
 
+/* What profbpf needs for one trainer beside its ring: programs, maps and the list of sites. */
+#define CAPTURE_BYTES (6 * MB)
+#define SMALL_RING_BYTES (2U << 20)
+
 static const struct {
 	const char *name;
 	enum program_kind program;
@@ -84,15 +88,48 @@ static int open_libraries(struct probes *probes)
 	return 0;
 }
 
+/*
+ * The ring and the maps are charged to profbpf, which may be under the trainer's limit. A small
+ * ring is the way to do less. Returns the claim on them, or reports that not even that fits.
+ */
+static int claim_programs(struct probes *probes)
+{
+	struct program_options *programs = &probes->options.programs;
+	size_t ranks = probes->options.budget ? probes->options.budget->ranks : 1;
+	int claim = -EDQUOT;
+
+	programs->ring_bytes = only_steps(probes) ? WATCH_RING_BYTES : RING_BYTES;
+	if (!only_steps(probes)) {
+		claim = memory_guard_claim(probes->guard, PAYER_PROFBPF, RING_BYTES + CAPTURE_BYTES,
+					   (ranks - 1) * (RING_BYTES + CAPTURE_BYTES) + RING_BYTES);
+		programs->ring_bytes = claim < 0 ? SMALL_RING_BYTES : RING_BYTES;
+	}
+	if (claim < 0)
+		claim = memory_guard_claim(probes->guard, PAYER_PROFBPF,
+					   programs->ring_bytes + CAPTURE_BYTES, 0);
+	if (claim >= 0)
+		return claim;
+	return log_error(claim,
+			 "pid %d shares a memory limit with profbpf, and too little is left below "
+			 "it; raise the limit, or run profbpf outside the job's cgroup",
+			 probes->process->pid);
+}
+
 int probes_init(struct probes *probes, struct process *process,
 		const struct probes_options *options)
 {
-	*probes = (struct probes){.process = process, .options = *options};
+	*probes = (struct probes){
+		.process = process, .options = *options, .guard = memory_guard_create(process)};
 
 	int error = open_libraries(probes);
 
 	if (error)
 		return process_report(process->pid, error);
+
+	cleanup_fd int claim = claim_programs(probes);
+
+	if (claim < 0)
+		return claim;
 	for (int kind = 0; kind < QUERY_COUNT && !error; kind++) {
 		if (kind == QUERY_MARKERS || SEARCHED[kind] != LIBRARY_TORCH)
 			error = find(probes, kind, 0);
@@ -102,7 +139,7 @@ int probes_init(struct probes *probes, struct process *process,
 
 	struct sampler_warmup warmup = sampler_begin_warmup();
 
-	error = programs_load(process->pid, &options->programs, &probes->programs);
+	error = programs_load(process->pid, &probes->options.programs, &probes->programs);
 	sampler_end_warmup(&warmup);
 	return error;
 }
@@ -118,6 +155,7 @@ void probes_deinit(struct probes *probes)
 	programs_unload(&probes->programs);
 	for (int kind = 0; kind < LIBRARY_COUNT; kind++)
 		library_close(&probes->libraries[kind]);
+	memory_guard_destroy(&probes->guard);
 }
 
 static enum probe_group group_of(enum site_role role)
@@ -166,20 +204,25 @@ int probes_create_set(struct probes *probes, const struct library *library,
 	if (error)
 		return log_error(error, "cannot prepare the probes for %s: %s", library->path,
 				 strerror(-error));
-	if (sites->list.count && !*set)
-		*set = probe_set_create(&(struct probe_set_options){
-			.name = name,
-			.process = probes->process,
-			.library = library,
-			.method = probes->options.programs.method,
-			.program = programs_fd(probes->programs, program),
-			.wake = probes->options.wake,
-			.sites = sites->list.items,
-			.count = sites->list.count,
-			.is_optional = program == PROGRAM_COLLECTOR,
-			.skips_idle = program == PROGRAM_OPERATORS &&
-				      probes->options.programs.content.only_used_operators,
-		});
+	if (!sites->list.count || *set)
+		return 0;
+
+	struct probe_plan_options plan = {probes->process, library, probes->guard,
+					  sites->list.items, .count = sites->list.count};
+
+	if (program == PROGRAM_OPERATORS && probes->options.budget) {
+		plan.budget = probes->options.budget;
+		plan.peers = plan.budget->ranks;
+		plan.skips_idle = probes->options.programs.content.only_used_operators;
+	}
+	*set = probe_set_create(&(struct probe_set_options){
+		.name = name,
+		.plan = plan,
+		.method = probes->options.programs.method,
+		.program = programs_fd(probes->programs, program),
+		.wake = probes->options.wake,
+		.is_optional = program == PROGRAM_COLLECTOR,
+	});
 	return 0;
 }
 
@@ -244,7 +287,7 @@ static bool is_complete(const struct probes *probes, enum probe_group group)
 	       probe_set_state(probes->sets[group])->complete_since_ns != NEVER;
 }
 
-/* Every autograd node hits the pair, and each hit would wait for a site: see probe_set.c. */
+/* Every autograd node hits the pair, and each hit would wait for a site: see probe_plan.c. */
 bool probes_await_pairing(const struct probes *probes)
 {
 	const struct probe_set *pairing = probes->sets[GROUP_LABEL_PAIRING];
@@ -275,7 +318,7 @@ static void choose_sets(struct probes *probes, const struct label_exit *learned,
 	probe_set_want(sets[GROUP_OPERATORS],
 		       want_operators && probes_operators && !probes_await_pairing(probes));
 
-	/* These are hit all the time, so they go in last: see probe_set.c. */
+	/* These are hit all the time, so they go in last: see probe_plan.c. */
 	bool wants_memory =
 		want_operators && (!probes_operators || is_complete(probes, GROUP_OPERATORS));
 

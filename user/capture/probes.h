@@ -32,7 +32,8 @@ enum library_kind {
 
 struct probes_options {
 	struct program_options programs;
-	int wake; /* an eventfd */
+	int wake;		       /* an eventfd */
+	struct placing_budget *budget; /* of the job; NULL if no operator will be probed */
 };
 
 struct probes {
@@ -42,6 +43,7 @@ struct probes {
 	struct python python;
 	int python_error; /* from python_find() */
 	struct programs *programs;
+	struct memory_guard *guard;
 
 	struct site_search searches[QUERY_COUNT];
 	struct sites found[QUERY_COUNT];

@@ -64,8 +64,6 @@ static void reduce_to_steps(struct programs *programs)
 			programs->chosen[kind] = NULL;
 	}
 	skeleton->rodata->only_steps = true;
-	programs->ring.capacity = WATCH_RING_BYTES;
-	bpf_map__set_value_size(skeleton->maps.ring, RING_MAP_BYTES(WATCH_RING_BYTES));
 	bpf_map__set_max_entries(skeleton->maps.scratches, 2);
 	bpf_map__set_max_entries(skeleton->maps.cuda_sites, 1);
 	bpf_map__set_max_entries(skeleton->maps.python_objects, 1);
@@ -118,6 +116,8 @@ static int load(struct programs *programs, pid_t pid, bool with_scheduler)
 		return -errno;
 	skeleton->rodata->target_pid = (uint32_t)pid;
 	skeleton->rodata->pid_namespace = own_pid_namespace();
+	skeleton->rodata->ring_capacity = programs->ring.capacity;
+	bpf_map__set_value_size(skeleton->maps.ring, RING_MAP_BYTES(programs->ring.capacity));
 	choose(programs, with_scheduler);
 
 	int error = probes__load(skeleton);
@@ -137,8 +137,9 @@ int programs_load(pid_t pid, const struct program_options *options, struct progr
 	struct programs *programs = xcalloc(1, sizeof(*programs));
 
 	programs->options = *options;
-	programs->ring = (struct ring_reader){
-		.capacity = RING_BYTES, .handler = options->handler, .context = options->context};
+	programs->ring = (struct ring_reader){.capacity = options->ring_bytes ?: RING_BYTES,
+					      .handler = options->handler,
+					      .context = options->context};
 	libbpf_set_print(on_libbpf_message);
 
 	int error = load(programs, pid, true);

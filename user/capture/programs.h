@@ -16,6 +16,7 @@ struct program_options {
 	record_handler *handler;
 	void *context;
 	bool watches_function;
+	uint32_t ring_bytes; /* a power of two; 0 for RING_BYTES */
 };
 
 enum program_kind {

@@ -167,6 +167,7 @@ struct recording {
 	struct content content;
 	bool is_from_file, is_foreign; /* a saved trace; and not one of ours */
 	bool from_agent;	       /* the operators */
+	bool is_narrowed;	       /* not every operator was probed */
 	bool has_sequences, has_states;
 	const struct names *operators;
 	const struct names *classes; /* of autograd nodes; mangled if they are C++ */

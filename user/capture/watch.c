@@ -136,12 +136,12 @@ static void on_record(void *context, const struct rec_header *record)
 int watch_start(struct process *process, const struct watch_options *options, struct watch **ret)
 {
 	struct watch *watch = xcalloc(1, sizeof(*watch));
-	struct probes_options probing = {{options->method,
-					  {.only_steps = true, .without_gpu = true},
-					  on_record,
-					  watch,
-					  false},
-					 options->wake};
+	struct probes_options probing = {
+		.programs = {.method = options->method,
+			     .content = {.only_steps = true, .without_gpu = true},
+			     .handler = on_record,
+			     .context = watch},
+		.wake = options->wake};
 
 	watch->options = *options;
 	watch->sites.max_calls = MAX_SITE_CALLS;

@@ -8,10 +8,8 @@
 #define MAX_WORKERS 256
 #define MAX_PROBED 8
 
-/* For placing probes before a window, and again within it: so much, and a share of the time. */
-#define BUDGET_NS NS_PER_S
-#define BUDGET_SHARE 50
-#define FEWEST_PLACINGS 2 /* however slow the kernel is */
+/* After the budget has refused one, no other is tried for so long. */
+#define REFUSAL_NS NS_PER_S
 
 /* Assumed for each worker's probes until it has been measured. */
 #define FIRST_PLACING_NS (100 * NS_PER_MS)
@@ -27,6 +25,7 @@ struct worker {
 	uint64_t ended_ns;	     /* NEVER while it lives */
 	uint64_t since_ns, until_ns; /* its probes were last all in place */
 	int error;		     /* in placing those */
+	enum narrowing narrowing;    /* of those */
 	bool is_awaited, lacks_samples;
 };
 
@@ -58,8 +57,20 @@ void workers_init(struct workers *workers, struct probes *probes, const struct d
 				    .finder = {.probes = probes, .details = details}};
 }
 
+static void follow_periods(struct workers *workers, bool wanted, bool in_window)
+{
+	struct placing_budget *budget = workers->probes->options.budget;
+
+	if ((wanted && !workers->was_wanted) || (in_window && !workers->was_in_window))
+		workers->refused_ns = 0;
+	placing_budget_follow(budget, PERIOD_ARMED, &workers->was_wanted, wanted);
+	placing_budget_follow(budget, PERIOD_WINDOW, &workers->was_in_window, in_window);
+}
+
 void workers_deinit(struct workers *workers)
 {
+	if (workers->was_wanted || workers->was_in_window)
+		follow_periods(workers, false, false);
 	while (workers->list.count)
 		forget(workers, workers->list.count - 1);
 	vec_free(&workers->list);
@@ -122,34 +133,48 @@ static bool is_kernel_busy(const struct workers *workers)
 static bool may_probe_more(const struct workers *workers, uint64_t now_ns)
 {
 	return count_living(workers, true) < most_probed(workers) &&
-	       (workers->details->content.all_workers || workers->placings < FEWEST_PLACINGS ||
-		workers->spent_ns < BUDGET_NS + (now_ns - workers->wanted_since_ns) / BUDGET_SHARE);
+	       now_ns >= workers->refused_ns + REFUSAL_NS;
+}
+
+/* Whole sets are removed one at a time, so that the machine's forks get a turn in between. */
+static void choose_probes(struct workers *workers, struct worker *worker, bool wanted,
+			  uint64_t now_ns)
+{
+	const struct placing_budget *budget = workers->probes->options.budget;
+
+	if (wanted && !worker->probes && !budget->waiting_ranks && !budget->placer &&
+	    may_probe_more(workers, now_ns))
+		worker->probes =
+			probe_set_copy(workers->probes->sets[GROUP_OPERATORS],
+				       &worker->found->process, &worker->found->torch,
+				       budget->ranks * min_u64(count_living(workers, false),
+							       most_probed(workers)));
+	if (wanted || probe_set_plan(worker->probes)->narrowing ||
+	    probe_set_is_changing(worker->probes) || !is_kernel_busy(workers))
+		probe_set_want(worker->probes, wanted);
 }
 
 static void tend_probes(struct workers *workers, struct worker *worker, bool wanted,
 			uint64_t now_ns)
 {
-	bool was_changing = probe_set_is_changing(worker->probes),
-	     may_change = !is_kernel_busy(workers);
-
-	if (wanted && !worker->probes && may_change && may_probe_more(workers, now_ns))
-		worker->probes =
-			probe_set_copy(workers->probes->sets[GROUP_OPERATORS],
-				       &worker->found->process, &worker->found->torch, "worker");
-	if (may_change)
-		probe_set_want(worker->probes, wanted);
+	choose_probes(workers, worker, wanted, now_ns);
 
 	int error = probe_set_poll(worker->probes);
+
+	if (probe_set_omission(worker->probes)) {
+		workers->refused_ns = now_ns;
+		workers->lacked_memory = probe_set_omission(worker->probes) == -EDQUOT;
+		probe_set_destroy(&worker->probes);
+	}
 	const struct probe_state *state = probe_set_state(worker->probes);
 
 	worker->error = worker->error ? worker->error : error;
 	if (state->complete_since_ns == NEVER) {
 		worker->until_ns = min_u64(worker->until_ns, now_ns);
-	} else if (was_changing) {
+	} else {
 		worker->since_ns = state->complete_since_ns;
 		worker->until_ns = NEVER;
-		workers->spent_ns += state->placing_took_ns;
-		workers->placings++;
+		worker->narrowing = probe_set_plan(worker->probes)->narrowing;
 	}
 	if (!wanted && probe_set_is_gone(worker->probes))
 		probe_set_destroy(&worker->probes);
@@ -199,13 +224,9 @@ void workers_poll(struct workers *workers, bool wanted, bool in_window)
 	for (struct found_worker *found;
 	     !workers->probes->leaving && (found = worker_finder_next(&workers->finder, now_ns));)
 		adopt(workers, found);
-	workers->was_wanted = wanted;
-	if (in_window && !workers->was_in_window)
-		workers->spent_ns = workers->placings = 0;
-	workers->was_in_window = in_window;
+	follow_periods(workers, wanted, in_window);
 	if (is_first) {
 		workers->wanted_since_ns = now_ns;
-		workers->spent_ns = workers->placings = 0;
 		workers->state.complete_since_ns = NEVER;
 	}
 	for (size_t i = workers->list.count; i-- > 0;) {
@@ -264,9 +285,28 @@ bool workers_admit(struct workers *workers, const struct rec_header *record,
 	       (record->time_ns >= worker->since_ns && record->time_ns < worker->until_ns);
 }
 
+static const char *why_unprobed(const struct workers *workers)
+{
+	if (workers->lacked_memory)
+		return memory_guard_reason(workers->probes->guard);
+	return workers->details->content.all_workers
+		       ? "they were too short-lived to probe"
+		       : "they were too many or too short-lived to probe; see --all-workers";
+}
+
+static bool has_woken(const struct worker *worker)
+{
+	cleanup(sites_free) struct sites woken = {0};
+
+	return !worker->probes || !probe_plan_list_woken(probe_set_plan(worker->probes), &woken) ||
+	       woken.list.count;
+}
+
 void workers_describe(const struct workers *workers, struct recording *recording)
 {
-	size_t count = 0, late = 0, unprobed = 0;
+	size_t count = 0, late = 0, unprobed = 0, narrowed = 0;
+	enum narrowing narrowing = NARROWING_NONE;
+	bool may_lack_calls = false;
 	bool has_failed = false, lacks_samples = false;
 
 	vec_for_each (item, &workers->list) {
@@ -279,24 +319,34 @@ void workers_describe(const struct workers *workers, struct recording *recording
 		has_failed |= worker->error && worker->error != -ESRCH;
 		lacks_samples |= worker->lacks_samples;
 		if (worker->since_ns >= recording->end.time_ns ||
-		    worker->until_ns <= recording->begin.time_ns)
+		    worker->until_ns <= recording->begin.time_ns) {
 			unprobed++;
-		else
+		} else {
 			late += worker->since_ns > recording->begin.time_ns;
+			narrowed += worker->narrowing != NARROWING_NONE;
+			narrowing = worker->narrowing ?: narrowing;
+			may_lack_calls = may_lack_calls || (worker->narrowing && has_woken(worker));
+		}
 		vec_for_each (tid, &worker->threads)
 			vec_push(&recording->workers,
 				 (struct worker_thread){*tid, worker->found->process.pid,
 							worker->since_ns, worker->ended_ns});
 	}
 	if (unprobed)
-		vec_push(
-			&recording->not_measured,
-			xasprintf("the operators of %zu of %zu DataLoader workers, which were too "
-				  "%s",
-				  unprobed, count,
-				  workers->details->content.all_workers
-					  ? "short-lived to probe"
-					  : "many or too short-lived to probe; see --all-workers"));
+		vec_push(&recording->not_measured,
+			 xasprintf("the operators of %zu of %zu DataLoader workers: %s", unprobed,
+				   count, why_unprobed(workers)));
+	if (narrowed)
+		vec_push(&recording->not_measured,
+			 xasprintf("operators that %zu of %zu DataLoader workers had not run when "
+				   "they were probed (%s); %s",
+				   narrowed, count,
+				   narrowing == NARROWING_FOR_MEMORY
+					   ? memory_guard_reason(workers->probes->guard)
+					   : "probing all of them would take too long; see "
+					     "--all-workers",
+				   may_lack_calls ? "calls of some may be missing"
+						  : "none has run since"));
 	if (late)
 		vec_push(&recording->not_measured,
 			 xasprintf("the first operators of %zu of %zu DataLoader workers, which "

@@ -3,7 +3,7 @@
  * states cost little, and every worker has them.
  *
  * Operators need probes for each worker, and for each probe the kernel visits every process that
- * has libtorch and holds up their forks. So one worker's change at a time, within a budget of time.
+ * has libtorch and holds up their forks. So they get what the ranks leave of the job's budget.
  */
 #pragma once
 
@@ -19,9 +19,10 @@ struct workers {
 
 	VEC(struct worker *) list;
 	struct map threads; /* the process of each thread that has been met */
-	uint32_t placings;
 	bool was_wanted, was_in_window, has_measured, has_too_many;
-	uint64_t wanted_since_ns, spent_ns; /* the second on placing probes, since the first */
+	uint64_t wanted_since_ns;
+	uint64_t refused_ns; /* when the budget last had no time or memory for one */
+	bool lacked_memory;
 	struct probe_state state; /* of those that were there when probes were first wanted */
 };
 

@@ -111,7 +111,7 @@ static int try_probes(struct probes *probes, struct process *process, enum uprob
 {
 	const struct label_exit unlearned = {0};
 	int error = probes_init(probes, process,
-				&(struct probes_options){everything(method), events->wake});
+				&(struct probes_options){everything(method), events->wake, NULL});
 
 	while (!error && !probes_ready(probes)) {
 		events_wait(events, CAPTURE_POLL_MS);

@@ -73,6 +73,7 @@ static const char HELP[] =
 	"  --all                    all five\n"
 	"  --only-used-operators    probe only those that the trainer has run before, which is\n"
 	"                           quicker; the trace names any that it missed\n"
+	"  --all-operators          probe every operator of every rank, however long that takes\n"
 	"  --without-workers        leave DataLoader workers unprobed\n"
 	"  --all-workers            probe every one, however long that takes; otherwise up to 8\n"
 	"\n"

@@ -47,6 +47,7 @@ const struct option_spec OPTION_SPECS[OPT_COUNT] = {
 	[OPT_WITH_MODULES] = {.name = "with-modules", .also = FOR(SERVE)},
 	[OPT_ALL] = {.name = "all", .also = FOR(SERVE)},
 	[OPT_ONLY_USED] = {.name = "only-used-operators", .also = FOR(SERVE)},
+	[OPT_ALL_OPERATORS] = {.name = "all-operators"},
 	[OPT_WITHOUT_WORKERS] = {.name = "without-workers", .also = FOR(SERVE)},
 	[OPT_ALL_WORKERS] = {.name = "all-workers"},
 	[OPT_INJECT] = {.name = "inject", .type = TAKES_TEXT, .also = FOR(SERVE)},

@@ -206,6 +206,7 @@ static struct content choose_content(const struct options *options, const bool *
 		.with_modules = given[OPT_WITH_MODULES],
 		.with_hooks = given[OPT_PHASE],
 		.only_used_operators = given[OPT_ONLY_USED],
+		.all_operators = given[OPT_ALL_OPERATORS],
 		.without_workers = given[OPT_WITHOUT_WORKERS],
 		.all_workers = given[OPT_ALL_WORKERS],
 		.without_operators = options->capture.content.without_operators,

@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/log.h"
 #include "base/revival.h"
+#include "capture/memory_guard.h"
 #include "capture/spool.h"
 #include "cli/commands.h"
 #include "cli/launch.h"
@@ -24,6 +25,7 @@ struct session {
 	struct events events;
 	struct launch launch;
 	struct targets targets;
+	struct placing_budget budget;
 	uint64_t
 		searched_ns; /* for ranks that were started after the captures; NEVER for no more */
 	bool is_outdated;    /* there are such ranks, so the captures are ending */
@@ -104,10 +106,25 @@ static int find_runs(struct session *session)
 static void finish_saving(struct target *target, int error)
 {
 	capture_give_back(target->capture, &target->saving);
+	fd_close(&target->claim);
 	target->wrote |= !error;
 	target->failed |= error != 0;
 	if (error) /* the trainer should not pay for recordings that go nowhere */
 		capture_stop(target->capture, "saving failed");
+}
+
+/* Near a memory limit the ranks' traces are written one at a time. A window leaves room for one. */
+static bool may_save(const struct session *session, struct target *target)
+{
+	bool is_another_saving = false;
+
+	if (!capture_has_recording(target->capture) ||
+	    (!session->events.interrupts && console_is_behind()))
+		return false;
+	vec_for_each (other, &session->targets.list)
+		is_another_saving |= other->saving != NULL;
+	target->claim = capture_claim_rendering(target->capture);
+	return target->claim >= 0 || !is_another_saving;
 }
 
 /* Returns whether the target has more to do. */
@@ -126,7 +143,7 @@ static bool poll_target(struct session *session, struct target *target)
 
 	if (status != -EAGAIN)
 		finish_saving(target, status);
-	if (!target->saving && (session->events.interrupts || !console_is_behind()) &&
+	if (!target->saving && may_save(session, target) &&
 	    (target->saving = capture_take(target->capture))) {
 		target_learn_rank(target);
 		target->saving->rank = target->job.rank;
@@ -135,6 +152,8 @@ static bool poll_target(struct session *session, struct target *target)
 		if (status)
 			finish_saving(target, status);
 	}
+	if (!target->saving)
+		fd_close(&target->claim);
 	if (!target->saving && capture_is_over(target->capture))
 		capture_destroy(&target->capture);
 	return target->capture;
@@ -151,13 +170,22 @@ static int poll_interval_ms(const struct session *session)
 
 static void start_captures(struct session *session)
 {
+	struct capture_options *options = &session->options->capture;
+
+	/* A launched trainer has run no operator yet, so narrowing would leave it none. */
+	session->budget = (struct placing_budget){
+		.ranks = session->targets.list.count,
+		.is_unlimited = {[BUDGET_RANK] = options->content.all_operators ||
+						 options->windows.from_start,
+				 [BUDGET_WORKER] = options->content.all_workers}};
+	options->budget = &session->budget;
 	vec_for_each (target, &session->targets.list) {
 		target->saver.job = &target->job;
 		target->saver.courier = &session->courier;
 		if (!target->saver.destination)
 			target->saver.destination = &session->destination;
-		if (capture_start(&target->process, &target->job, &session->options->capture,
-				  target->cohort, &target->capture))
+		if (capture_start(&target->process, &target->job, options, target->cohort,
+				  &target->capture))
 			target->failed = true;
 	}
 }
@@ -305,6 +333,7 @@ int command_record(struct options *options)
 	if (!error && options->command)
 		error = launch_targets(&session);
 	raise_descriptor_limit();
+	memory_guard_volunteer(); /* only now, or the command would inherit it */
 	if (!error)
 		error = choose_targets(&session);
 	if (!error)

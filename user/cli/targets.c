@@ -35,7 +35,7 @@ void targets_deinit(struct targets *targets)
 /* Takes over the job if it is given one, and otherwise reads it. */
 static int add_trainer(struct targets *targets, pid_t pid, struct job *job)
 {
-	struct target target = {.found_ns = clock_now_ns()};
+	struct target target = {.found_ns = clock_now_ns(), .claim = -1};
 
 	vec_for_each (known, &targets->list) {
 		if (known->job.pid == pid)

@@ -12,6 +12,7 @@ struct target {
 	struct cohort *cohort;	/* of the ranks of its job, or NULL */
 	struct capture *capture;
 	struct recording *saving;
+	int claim; /* on the memory for saving it, or -1 */
 	struct saver saver;
 	bool wrote, failed;
 };

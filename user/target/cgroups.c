@@ -12,18 +12,6 @@
 #define SHORT_CONTAINER_ID 12
 #define ROOT "/sys/fs/cgroup"
 
-/* Of version 1, and of version 2. */
-static const struct memory_files {
-	const char *limit, *usage, *reclaimable[3];
-} MEMORY_FILES[] = {
-	{"memory.limit_in_bytes",
-	 "memory.usage_in_bytes",
-	 {"\ntotal_inactive_file ", "\ntotal_active_file ", "\ntotal_slab_reclaimable "}},
-	{"memory.max",
-	 "memory.current",
-	 {"\ninactive_file ", "\nactive_file ", "\nslab_reclaimable "}},
-};
-
 char *cgroups_read(const struct process *process)
 {
 	char *text = NULL;
@@ -134,47 +122,4 @@ int64_t cgroups_throttled_ns(const char *cgroups)
 		result = 0;
 	}
 	return result;
-}
-
-static uint64_t room_in(const char *directory, const struct memory_files *files)
-{
-	cleanup_free char *limit = read_in(directory, files->limit);
-
-	if (!limit || starts_with(limit, "max"))
-		return UINT64_MAX;
-
-	cleanup_free char *usage = read_in(directory, files->usage),
-			  *stat = read_in(directory, "memory.stat");
-
-	if (!usage || !stat)
-		return UINT64_MAX;
-
-	uint64_t most = strtoull(limit, NULL, 10), used = strtoull(usage, NULL, 10);
-
-	for (size_t i = 0; i < ARRAY_SIZE(files->reclaimable); i++)
-		used -= min_u64(used, (uint64_t)value_in(stat, files->reclaimable[i]));
-	return most - min_u64(most, used);
-}
-
-static const hierarchy MEMORY[] = {{":memory:", "/memory"}, {"0::", ""}, {NULL, NULL}};
-
-bool cgroups_hide_memory(const struct process *process)
-{
-	cleanup_free char *cgroups = cgroups_read(process),
-			  *directory = directory_of(cgroups, MEMORY);
-
-	return (strstr(cgroups, MEMORY[0][0]) || strstr(cgroups, MEMORY[1][0])) &&
-	       (!directory || access(directory, F_OK));
-}
-
-uint64_t cgroups_memory_room(const struct process *process)
-{
-	cleanup_free char *cgroups = cgroups_read(process),
-			  *directory = directory_of(cgroups, MEMORY);
-	const struct memory_files *files = &MEMORY_FILES[!strstr(cgroups, MEMORY[0][0])];
-	uint64_t room = UINT64_MAX;
-
-	for (; directory && starts_with(directory, ROOT); *strrchr(directory, '/') = 0)
-		room = min_u64(room, room_in(directory, files));
-	return room;
 }

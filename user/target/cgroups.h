@@ -16,13 +16,3 @@ char *cgroups_container(const char *cgroups);
 
 /* Of the nearest cgroup whose quota has applied: 0 if none has, and -1 if it cannot be read. */
 int64_t cgroups_throttled_ns(const char *cgroups);
-
-/* How much more it can be charged, once caches have been dropped, before the kernel kills in its
- * cgroup or one above. Swap is not counted on. UINT64_MAX if no limit can be seen. */
-uint64_t cgroups_memory_room(const struct process *process);
-
-/* Whether a limit could not be seen: its cgroup is outside our namespace, or is not mounted. */
-bool cgroups_hide_memory(const struct process *process);
-
-/* Of that room, what profbpf leaves for the trainer's own needs in another part of its step. */
-#define CGROUPS_SPARE_BYTES (16U << 20)

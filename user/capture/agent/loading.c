@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "capture/agent/image.h"
 #include "capture/inject/injector.h"
-#include "target/cgroups.h"
 
 #define NOT_GLIBC "the trainer does not use glibc"
 
@@ -42,8 +41,6 @@ static int search_library(struct agent_loading *loading, struct library *library
 
 static int start_injector(struct agent_loading *loading, char **reason)
 {
-	if (cgroups_memory_room(loading->process) < CGROUPS_SPARE_BYTES)
-		return fail(reason, "the trainer is too near its cgroup's memory limit");
 	log_notice(
 		"pid %d: loading the agent with ptrace; it stays in the trainer, idle after this "
 		"recording",

@@ -15,6 +15,9 @@
 /* And this long for BPF to meet a module: until then each stack costs the trainer a probe hit. */
 #define FIRST_MODULE_NS (20 * NS_PER_MS)
 
+/* Its code, its thread's stack and each thread's tables. */
+#define AGENT_BYTES (2 * MB)
+
 static void enter(struct agent_source *source, enum agent_stage stage)
 {
 	source->stage = stage;
@@ -31,6 +34,7 @@ void agent_source_init(struct agent_source *source, struct probes *probes,
 {
 	source->stage = STAGE_LOADING;
 	source->probes = probes;
+	source->claims[PAYER_TRAINER] = source->claims[PAYER_PROFBPF] = -1;
 	source->loading = (struct agent_loading){.process = probes->process,
 						 .torch = &probes->libraries[LIBRARY_TORCH],
 						 .timeout_ns = timeout_ns};
@@ -38,8 +42,15 @@ void agent_source_init(struct agent_source *source, struct probes *probes,
 	agent_stream_init(&source->stream, recorder, process_clock_offset_ns(probes->process));
 }
 
+static void release_claims(struct agent_source *source)
+{
+	for (size_t i = 0; source->probes && i < ARRAY_SIZE(source->claims); i++)
+		fd_close(&source->claims[i]);
+}
+
 void agent_source_deinit(struct agent_source *source)
 {
+	release_claims(source);
 	agent_source_stop(source);
 	agent_stream_deinit(&source->stream);
 	agent_link_close(&source->link);
@@ -50,6 +61,7 @@ static void give_up(struct agent_source *source, char *reason)
 {
 	const struct process *process = source->probes->process;
 
+	release_claims(source);
 	source->refusal = reason;
 	if (!process_has_ended(process))
 		log_info("pid %d: " AGENT_REFUSED "%s", process->pid, reason);
@@ -63,8 +75,28 @@ static uint32_t abilities_for(const struct content *content)
 	       (content_needs_python(content) ? AGENT_STACKS : 0);
 }
 
+/* The pool is charged to profbpf, which reserves it. */
+static bool claim_memory(struct agent_source *source)
+{
+	const uint64_t bytes[] = {[PAYER_TRAINER] = AGENT_BYTES,
+				  [PAYER_PROFBPF] = (uint64_t)AGENT_CHUNKS * AGENT_CHUNK_BYTES};
+
+	for (enum payer payer = 0; payer < ARRAY_SIZE(bytes); payer++) {
+		source->claims[payer] =
+			memory_guard_claim(source->probes->guard, payer, bytes[payer], 0);
+		if (source->claims[payer] < 0)
+			return false;
+	}
+	return true;
+}
+
 static void load(struct agent_source *source)
 {
+	if (source->loading.stage == LOADING_NOT_BEGUN && !claim_memory(source)) {
+		give_up(source, xstrdup(memory_guard_reason(source->probes->guard)));
+		return;
+	}
+
 	char *reason = NULL;
 	int error = agent_loading_poll(&source->loading, &source->link, &reason);
 
@@ -122,6 +154,7 @@ static int start(struct agent_source *source, const struct content *content)
 
 	if (error)
 		return error;
+	release_claims(source); /* the memory shows in the usage now */
 	source->session = agent_link_new_session(&source->link);
 	agent_stream_begin(&source->stream, source->link.memory, source->session);
 	settings->agent_dropped = source->link.address + offsetof(struct agent_memory, ring.lost);

@@ -29,6 +29,7 @@ struct agent_source {
 	struct agent_stream stream;
 	char *refusal; /* why the probes stand in, or NULL */
 
+	int claims[2];	  /* on memory, by payer; open from the loading on */
 	uint32_t session; /* 0 while there is none to read */
 	bool reads_stacks;
 	uint64_t since_ns; /* of the stage */

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "capture/gpu/policy.h"
-#include "target/cgroups.h"
 #include "target/cuda_api.h"
 
 /* A window waits this long for a trainer with the driver to make its first call. */
@@ -16,12 +15,12 @@
 #define HURRIED_FINISH_NS (2 * NS_PER_S)
 
 /* The buffers that CUPTI may be lent, and as much again for its own use. */
-#define CUPTI_ROOM_BYTES (256U << 20)
-#define NO_ROOM "the trainer is within 256 MB of its cgroup's memory limit, which CUPTI could pass"
+#define CUPTI_ROOM_BYTES (256 * MB)
 
 void gpu_source_init(struct gpu_source *gpu, enum inject_mode inject, struct probes *probes,
 		     const struct agent_source *agent, const struct windows *windows)
 {
+	gpu->claim = -1;
 	gpu->inject = inject;
 	gpu->agent = agent;
 	gpu->windows = windows;
@@ -37,6 +36,7 @@ void gpu_source_deinit(struct gpu_source *gpu)
 	cupti_session_deinit(&gpu->cupti);
 	launch_probes_deinit(&gpu->launches);
 	free(gpu->refusal);
+	fd_close(&gpu->claim);
 }
 
 static bool is_in_use(const struct gpu_source *gpu)
@@ -66,6 +66,7 @@ static void refuse(struct gpu_source *gpu, char *reason)
 	const struct process *process = gpu->launches.probes->process;
 
 	gpu->refusal = reason;
+	fd_close(&gpu->claim);
 	if (!process_has_ended(process))
 		log_warning("pid %d: launch probes stand in for the GPU timeline: %s", process->pid,
 			    reason);
@@ -82,9 +83,16 @@ static unsigned named_release(const struct gpu_source *gpu)
 	return cupti_release_of(launch_probes_find_library(&gpu->launches, CUPTI_LIBRARY));
 }
 
-static bool lacks_room(const struct gpu_source *gpu)
+/* CUPTI takes its buffers as it needs them, so the claim is held for as long as it may. */
+static bool claim_room(struct gpu_source *gpu)
 {
-	return cgroups_memory_room(gpu->launches.probes->process) < CUPTI_ROOM_BYTES;
+	const struct memory_guard *guard = gpu->launches.probes->guard;
+
+	fd_close(&gpu->claim);
+	gpu->claim = memory_guard_claim(guard, PAYER_TRAINER, CUPTI_ROOM_BYTES, 0);
+	if (gpu->claim < 0)
+		refuse(gpu, xasprintf("CUPTI may take 256 MB, and %s", memory_guard_reason(guard)));
+	return gpu->claim >= 0;
 }
 
 /* What can be told without loading anything. */
@@ -93,9 +101,7 @@ static void vet(struct gpu_source *gpu)
 	gpu->is_vetted = true;
 	if (!launch_probes_find_library(&gpu->launches, CUPTI_LIBRARY))
 		refuse(gpu, xstrdup(NO_CUPTI));
-	else if (lacks_room(gpu))
-		refuse(gpu, xstrdup(NO_ROOM));
-	else if (named_release(gpu) == 11 && gpu->inject == INJECT_AUTO)
+	else if (claim_room(gpu) && named_release(gpu) == 11 && gpu->inject == INJECT_AUTO)
 		decline(gpu, CUDA_11_RISK);
 }
 
@@ -142,10 +148,8 @@ static void prepare_cupti(struct gpu_source *gpu, bool for_window)
 		cupti_session_link(cupti, &gpu->agent->link, process);
 	} else if (cupti->stage == CUPTI_IDLE && may_start(gpu) && for_window &&
 		   !gpu->windows->open) {
-		if (lacks_room(gpu)) {
-			refuse(gpu, xstrdup(NO_ROOM));
+		if (!claim_room(gpu))
 			return;
-		}
 		if (!cupti->began_ns)
 			log_notice("pid %d: starting CUPTI; a torch.profiler that runs in the "
 				   "trainer meanwhile may get no GPU events, then or later",

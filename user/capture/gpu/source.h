@@ -22,6 +22,7 @@ struct gpu_source {
 	struct probe_state state; /* of all that a window needs from here */
 	bool is_watching;	  /* that waits for steps to pass */
 
+	int claim;				 /* on the memory that CUPTI may take, or -1 */
 	char *refusal;				 /* why there is no timeline */
 	const char *risk;			 /* that --inject always has taken */
 	uint64_t driver_since_ns, used_since_ns; /* 0 until then */

@@ -188,6 +188,9 @@ __noinline int send_collective(struct scratch *scratch)
 	__u64 inputs = title[1] + (flag_first ? 8 : 0), flag = title[1] + (flag_first ? 0 : 24);
 	__u64 first = peek(inputs), end = (__u8)peek(flag) ? peek(inputs + 8) : first;
 
+	__u32 number = settings.gloo_arguments >> GLOO_NUMBER_SHIFT & GLOO_TITLE_WORD;
+
+	scratch->call.hit.site = number ? (__u32)scratch->arguments[number] : 0;
 	scratch->call.hit.sp = scratch->arguments[0];
 	scratch->call.words[0] = 0;
 	bpf_probe_read_user_str(scratch->call.words, COLLECTIVE_TITLE_BYTES, (const void *)*title);

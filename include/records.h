@@ -82,7 +82,7 @@ struct rec_bulk {
 struct rec_operator {
 	struct rec_header header;
 	__u32 lost;
-	__u32 site; /* the low half of the probe's address */
+	__u32 site; /* the low half of the probe's address; of a collective, its number or 0 */
 	__u64 sp;
 };
 
@@ -191,6 +191,7 @@ struct site_plan {
 
 /* Which of a gloo work's constructor's arguments is the title. The optional inputs are next. */
 #define GLOO_TITLE_WORD 0xf
+#define GLOO_NUMBER_SHIFT 8  /* the same for its sequence number, or 0 before torch 2.2 */
 #define GLOO_FLAG_FIRST 0x10 /* as in c10::optional, which torch had until 2.1 */
 
 /* What the loader tells the programs while they run. */

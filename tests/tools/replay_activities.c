@@ -102,7 +102,13 @@ int main(int argc, char **argv)
 			  .time_unit = UNIT_US},
 	};
 
-	return render_recording(&recording, &options, (int[RENDER_SCRATCH_FILES]){scratch}, stdout)
-		       ? 1
-		       : 0;
+	cleanup(rendered_free) struct rendered rendered = {0};
+	cleanup_free char *text = NULL;
+
+	if (render_recording(&recording, &options, (int[RENDER_SCRATCH_FILES]){scratch}, &rendered,
+			     &text) ||
+	    rendered.failed_formats)
+		return 1;
+	fputs(text, stdout);
+	return 0;
 }

@@ -69,7 +69,7 @@ static struct recording *record(const char *epoch, const struct window_options *
 	cleanup(steps_destroy) struct steps *steps = steps_create(
 		(struct step_choice){.phases =
 					     options->evaluates ? PHASE_BIT(PHASE_VALIDATION) : 0},
-		(struct steps_listener){on_boundary, on_revise, on_restart, &windows});
+		(struct steps_listener){on_boundary, on_revise, on_restart, &windows, NULL});
 	size_t length = strlen(epoch);
 
 	windows_init(&windows, options, &armed,

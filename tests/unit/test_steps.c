@@ -78,9 +78,9 @@ static void check(enum step_mode mode, const char *expected)
 		if (*at != '|')
 			markers[strlen(markers)] = *at;
 	}
-	player.steps =
-		steps_create((struct step_choice){.mode = mode, .name = "name"},
-			     (struct steps_listener){on_boundary, on_revise, on_restart, &player});
+	player.steps = steps_create(
+		(struct step_choice){.mode = mode, .name = "name"},
+		(struct steps_listener){on_boundary, on_revise, on_restart, &player, NULL});
 	play(&player, markers);
 	steps_destroy(&player.steps);
 	for (size_t i = 0; i <= strlen(markers); i++) {
@@ -144,9 +144,9 @@ TEST(a_rule_fixed_during_validation_follows_training)
 {
 	struct player player = {.time_ns = 1};
 
-	player.steps =
-		steps_create((struct step_choice){0},
-			     (struct steps_listener){on_boundary, on_revise, on_restart, &player});
+	player.steps = steps_create(
+		(struct step_choice){0},
+		(struct steps_listener){on_boundary, on_revise, on_restart, &player, NULL});
 	play(&player, "N_N_");
 	steps_freeze(player.steps);
 	assert_non_null(strstr(steps_rule(player.steps), "no backward"));

@@ -15,6 +15,7 @@
 #include "agent/lease.h"
 #include "agent/lifetime.h"
 #include "agent/operators.h"
+#include "agent/parking.h"
 #include "agent/stacks.h"
 #include "agent/torch.h"
 #include "agent/writer.h"
@@ -26,7 +27,7 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-static uint32_t abilities;
+static uint32_t abilities, answered;
 
 static void *map_or_null(size_t size, int flags, int fd, int advice)
 {
@@ -56,7 +57,7 @@ static struct agent_memory *create_memory(void)
 
 static bool set_up(void)
 {
-	if (!lifetime_init() || !operators_init(lifetime_in_child) || !lifetime_lock())
+	if (!operators_init(lifetime_in_child) || !lifetime_lock())
 		return false;
 	session = map_or_null(sizeof(*session), MAP_PRIVATE | MAP_ANONYMOUS, -1, MADV_WIPEONFORK);
 	if (session)
@@ -155,30 +156,56 @@ static void lapse(struct agent_control *control)
 	free_chunks();
 }
 
+static uint64_t now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+/* Being woken for a fork is no tick, but a trainer that forks all the time must still have them. */
+static void attend(struct agent_control *control)
+{
+	static struct lease lease;
+	static uint64_t attended_ms;
+	uint32_t requested = __atomic_load_n(&control->requested, __ATOMIC_ACQUIRE);
+
+	if (requested == answered && parking_is_asked() && now_ms() < attended_ms + TICK_MS)
+		return;
+	attended_ms = now_ms();
+	__atomic_fetch_add(&control->pulse, 1, __ATOMIC_RELAXED);
+	gpu_start_if_asked();
+	if (lease_has_run_out(&lease, requested != answered, TICK_MS) && session_id())
+		lapse(control);
+	else if (requested != answered)
+		answer(control, answered = requested);
+}
+
 static void *serve(void *unused)
 {
 	const struct timespec tick = {.tv_nsec = TICK_MS * 1000000L};
-	struct lease lease = {0};
-	uint32_t answered = 0;
 
 	prctl(PR_SET_NAME, AGENT_CODE_NAME);
-	if (!set_up())
+	if (!session && !set_up())
 		return unused;
 
 	struct agent_control *control = &session->memory->control;
 
 	while (lease_wait(&control->requested, answered, session_id() ? &tick : NULL)) {
-		uint32_t requested = __atomic_load_n(&control->requested, __ATOMIC_ACQUIRE);
-
-		__atomic_fetch_add(&control->pulse, 1, __ATOMIC_RELAXED);
-		gpu_start_if_asked();
-		if (lease_has_run_out(&lease, requested != answered, TICK_MS) && session_id())
-			lapse(control);
-		else if (requested != answered)
-			answer(control, answered = requested);
+		attend(control);
+		if (parking_accept())
+			return unused;
 	}
 	lapse(control);
 	return unused;
+}
+
+/* Without a thread, nothing would ever end a session. */
+static void resume(void)
+{
+	if (!lifetime_start_thread(serve) && session_id())
+		lapse(&session->memory->control);
 }
 
 /*
@@ -197,7 +224,9 @@ static void forget_descriptor(void)
 __attribute__((constructor)) static void on_load(void)
 {
 	forget_descriptor();
-	lifetime_start_thread(serve);
+	parking_init(resume);
+	if (lifetime_init())
+		lifetime_start_thread(serve);
 }
 
 /* The driver calls this after loading the file that CUDA_INJECTION64_PATH names. 1 is success. */

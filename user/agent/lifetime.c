@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "agent/operators.h"
+#include "agent/parking.h"
 #include "agent/torch.h"
 
 /* Holders need well under a millisecond. This bounds the wait for one that never returns. */
@@ -48,12 +49,21 @@ void lifetime_unlock(void)
  */
 static void before_fork(void)
 {
+	if (!exiting)
+		parking_before_fork();
 	if (lifetime_lock_with_patience(&lock) && uses_torch && !exiting)
 		torch_refresh_thread();
 }
 
+static void in_parent(void)
+{
+	lifetime_unlock();
+	parking_in_parent();
+}
+
 static void in_new_child(void)
 {
+	parking_in_child();
 	lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 	child_is_clean = false;
 }
@@ -73,7 +83,7 @@ bool lifetime_at_exit(void (*handler)(void *))
 
 bool lifetime_init(void)
 {
-	return __register_atfork(before_fork, lifetime_unlock, in_new_child, NULL) == 0 &&
+	return __register_atfork(before_fork, in_parent, in_new_child, NULL) == 0 &&
 	       lifetime_at_exit(at_exit);
 }
 

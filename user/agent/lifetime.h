@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-/* On the agent's own thread, first of all. */
+/* First of all, before there is a thread. */
 bool lifetime_init(void);
 
 /* Returns false, without the lock, if the process is exiting. */

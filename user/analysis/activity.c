@@ -96,7 +96,8 @@ static void add_to_run(struct activity *activity, struct interval whole, const c
 	activity->left_nodes = true;
 	activity->may_be_saving =
 		strcmp(name, "aten::detach") == 0 || strcmp(name, "aten::copy_") == 0;
-	if (runs->count && whole.begin_ns < activity->run_ends_ns && !has_saved) {
+	if (runs->count && whole.begin_ns < activity->run_ends_ns && !has_saved &&
+	    whole.begin_ns >= vec_last(runs)->begin_ns) {
 		vec_last(runs)->end_ns = whole.end_ns;
 		return;
 	}
@@ -144,7 +145,7 @@ static void add_node(struct activity *activity, const struct span *span)
 {
 	struct interval *last = activity->nodes.count ? vec_last(&activity->nodes) : NULL;
 
-	if (span->tid != activity->timeline->recording->loop_tid)
+	if (span->tid != recording_loop_thread(activity->timeline->recording, span->begin_ns))
 		*map_at(&activity->engines, span->tid) += span->end_ns - span->begin_ns;
 	if (last && !activity->left_nodes && span->begin_ns >= last->begin_ns &&
 	    span->begin_ns <= last->end_ns + NODE_GAP_NS &&
@@ -185,6 +186,7 @@ void activity_add(struct activity *activity, const struct span *span)
 {
 	const struct recording *recording = activity->timeline->recording;
 	const char *name = names_get(&activity->timeline->names, span->name)->text;
+	bool is_of_loop = span->tid == recording_loop_thread(recording, span->begin_ns);
 
 	activity->contexts.count = min_u64(activity->contexts.count, span->depth);
 
@@ -213,10 +215,9 @@ void activity_add(struct activity *activity, const struct span *span)
 		vec_push(&activity->gloo,
 			 (struct interval){.begin_ns = span->begin_ns, .end_ns = span->end_ns});
 	context.in_backward |= span->kind == SPAN_NODE;
-	if (activity->timeline->gpu.details.list.count &&
-	    (span->tid == recording->loop_tid || context.in_backward))
+	if (activity->timeline->gpu.details.list.count && (is_of_loop || context.in_backward))
 		add_feeding_span(activity, span, name, &context);
-	if (span->tid == recording->loop_tid)
+	if (is_of_loop)
 		add_loop_span(activity, span, name, &context);
 	else if (starts_with(name, BATCH_LABEL))
 		*map_at(&activity->fetchers, span->tid + UINT64_C(1)) = true;
@@ -288,6 +289,32 @@ static void trim_forward(struct activity *activity)
 	}
 }
 
+/* A loop that moves among threads has each one's stretches for as long as that one runs it. */
+static void add_by_thread(struct activity *activity, const struct stretch *stretch,
+			  struct interval rest, uint32_t engine)
+{
+	const struct recording *recording = activity->timeline->recording;
+
+	for (bool has_more = true; has_more;) {
+		const struct step *step = recording->loop_moves
+						  ? recording_next_step(recording, rest.begin_ns)
+						  : NULL;
+		bool is_own = stretch->tid == recording_loop_thread(recording, rest.begin_ns);
+		struct interval piece = rest;
+
+		has_more = step && step->end_ns < rest.end_ns;
+		if (has_more)
+			piece.end_ns = rest.begin_ns = step->end_ns;
+		if (is_own && stretch->kind == STRETCH_SAMPLE)
+			vec_push(&activity->samples, piece);
+		else if ((is_own || stretch->tid == engine) && piece.begin_ns < piece.end_ns)
+			vec_push(&activity->layers[stretch->kind == STRETCH_GC ? LAYER_OWN_GC
+						   : is_own		       ? LAYER_STATE
+							    : LAYER_ENGINE_STATE],
+				 piece);
+	}
+}
+
 static void add_stretches(struct activity *activity)
 {
 	const struct tracks *tracks = &activity->timeline->tracks;
@@ -296,7 +323,6 @@ static void add_stretches(struct activity *activity)
 	vec_for_each (stretch, &tracks->stretches) {
 		struct interval whole = {stretch->begin_ns, stretch->end_ns, stretch->line,
 					 (uint32_t)(stretch - tracks->stretches.items)};
-		bool is_own = stretch->tid == activity->timeline->recording->loop_tid;
 
 		if (stretch->kind == STRETCH_GC &&
 		    !recording_worker(activity->timeline->recording, stretch->tid))
@@ -306,13 +332,8 @@ static void add_stretches(struct activity *activity)
 			vec_push(&activity->layers[LAYER_HELD_WORKER], whole);
 		if (stretch->kind == STRETCH_COMPILE)
 			vec_push(&activity->layers[LAYER_COMPILE], whole);
-		else if (is_own && stretch->kind == STRETCH_SAMPLE)
-			vec_push(&activity->samples, whole);
-		else if ((is_own || stretch->tid == engine) && whole.begin_ns < whole.end_ns)
-			vec_push(&activity->layers[stretch->kind == STRETCH_GC ? LAYER_OWN_GC
-						   : is_own		       ? LAYER_STATE
-							    : LAYER_ENGINE_STATE],
-				 whole);
+		else
+			add_by_thread(activity, stretch, whole, engine);
 	}
 	intervals_sort(&activity->samples);
 	intervals_sort(&activity->layers[LAYER_STATE]);

@@ -88,7 +88,7 @@ static uint64_t recording_ns_per_operator(const struct report *report,
 {
 	const struct recording *recording = activity->timeline->recording;
 	uint64_t median_ns = report->summary.median_step_ns,
-		 added_ns = report->summary.has_overhead
+		 added_ns = report->unrecorded_step_ns
 				    ? median_ns - min_u64(median_ns, report->unrecorded_step_ns)
 				    : 0;
 	uint64_t measured_ns = added_ns * report->divisor /

@@ -3,7 +3,8 @@
  * have no rows and are no one's children. An only child with its parent's name, as when one
  * overload calls another, is not a call of its own: the parent keeps its duration and gains the
  * child's own share. Whether a child is the only one shows when its parent ends, so the first
- * child's figures wait until then. GPU work has rows of its own, and is also charged to the
+ * child's figures wait until then. Labels that overlap, as those of coroutines do, only seem to
+ * nest, so each of them is a call. GPU work has rows of its own, and is also charged to the
  * innermost span around its launch that is no call of CUDA or NCCL.
  */
 #include "analysis/op_stats.h"
@@ -87,9 +88,10 @@ static uint32_t row_for(struct op_stats *stats, const struct span *span, uint32_
 {
 	const struct timeline *timeline = stats->timeline;
 	const uint32_t key[] = {timeline_group_name(timeline, span), shape_group(stats, span),
-				stack_group(stats, stack)};
-	uint64_t *known =
-		key[1] || key[2] ? NULL : map_at(&stats->row_of_name, key[0] + UINT64_C(1));
+				stack_group(stats, stack), span->kind == SPAN_DEVICE};
+	uint64_t *known = key[1] || key[2]
+				  ? NULL
+				  : map_at(&stats->row_of_name, 2 * (uint64_t)key[0] + key[3] + 1);
 
 	if (known && *known)
 		return (uint32_t)*known - 1;
@@ -153,6 +155,20 @@ static void count_call(struct op_stats *stats, const struct op_call *call)
 	}
 }
 
+/* A namesake's count and totals, which its own share is not part of. */
+static void add_whole(struct op_totals *to, const struct op_totals *from)
+{
+	to->count += from->count;
+	to->total_ns += from->total_ns;
+	add_nested(to, from);
+}
+
+static void absorb_namesake(struct op_stats *stats, struct op_frame *frame)
+{
+	add_own_share(&frame->call.totals, &frame->namesake.totals);
+	add_whole(&stats->rows.items[frame->namesake.row].absorbed, &frame->namesake.totals);
+}
+
 static void close_innermost(struct op_stats *stats)
 {
 	struct op_frame *frame = &stats->stack.items[--stats->stack.count];
@@ -162,12 +178,13 @@ static void close_innermost(struct op_stats *stats)
 	stats->all_self_ns += totals->self_ns;
 	totals->unaccounted_ns +=
 		frame->is_unaccounted ? totals->self_ns + totals->self_device_ns : 0;
-	if (frame->has_flops && (frame->holds_gpu_call || totals->total_device_ns)) {
+	if (frame->has_flops && (frame->holds_gpu_call || totals->total_device_ns ||
+				 stats->timeline->recording->has_unseen_gpu)) {
 		totals->flops_ns = totals->total_device_ns; /* the host only launched them */
 		totals->timed_flops = totals->flops_ns ? totals->flops : 0;
 	}
 	if (frame->has_namesake && frame->children == 1)
-		add_own_share(totals, &frame->namesake.totals);
+		absorb_namesake(stats, frame);
 	else if (frame->has_namesake)
 		count_call(stats, &frame->namesake);
 
@@ -232,6 +249,9 @@ static void open_frame(struct op_stats *stats, const struct span *span, struct w
 	uint32_t row =
 		stats->grouping.top_level_only && is_nested ? NO_ROW : row_for(stats, span, stack);
 
+	if (row != NO_ROW && (span->flags & SPAN_CONTINUED) &&
+	    !starts_with(stats->rows.items[row].name.text, "aten::"))
+		stats->rows.items[row].overlaps = true;
 	if (parent) {
 		parent->children++;
 		parent->call.totals.self_ns -= duration_ns;
@@ -313,6 +333,8 @@ void op_stats_finish(struct op_stats *stats, enum op_sort_key key)
 	while (stats->stack.count)
 		close_innermost(stats);
 	vec_for_each (row, &stats->rows) {
+		if (row->overlaps)
+			add_whole(&row->totals, &row->absorbed);
 		if (row->totals.total_ns &&
 		    !row->totals.count) /* only a later piece of it is shown */
 			row->totals.count = 1;

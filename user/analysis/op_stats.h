@@ -25,6 +25,8 @@ struct op_row {
 	uint64_t first_seen_ns;
 	struct op_totals totals;
 	struct self_times measured;
+	struct op_totals absorbed; /* of the namesakes that were no calls of their own */
+	bool overlaps;		   /* its calls do not nest, so those were */
 };
 
 enum op_sort_key {

@@ -1,8 +1,11 @@
 #include "analysis/ranks.h"
 
 #include "analysis/findings.h"
+#include "base/clock.h"
 
 #define NO_MATCH SIZE_MAX
+/* How far apart the ranks may finish one collective. */
+#define AGREEMENT_NS (5 * NS_PER_MS)
 
 static size_t count_in_step(const struct report *report, size_t from, uint64_t step)
 {
@@ -20,15 +23,66 @@ static uint64_t step_end_ns(const struct report *report, size_t from)
 		.end_ns;
 }
 
+/* The median of those differences, which must be some, and how far most of them lie from it. */
+static int64_t typical(const uint64_t *differences, size_t count, uint64_t *spread_ns)
+{
+	const uint64_t bias = UINT64_C(1) << 63; /* so that they sort as unsigned */
+	cleanup_free uint64_t *biased = xcalloc(count, sizeof(*biased));
+
+	for (size_t i = 0; i < count; i++)
+		biased[i] = differences[i] + bias;
+	*spread_ns = percentile(biased, count, 75) - percentile(biased, count, 25);
+	return (int64_t)(percentile(biased, count, 50) - bias);
+}
+
+/* NULL if there is none, or if two process groups have used that number. */
+static const struct collective_end *find_number(const struct report *report, uint64_t number)
+{
+	const struct collective_end *found = NULL;
+	size_t count = 0;
+
+	vec_for_each (end, &report->numbered_collectives) {
+		count += end->number == number;
+		found = end->number == number ? end : found;
+	}
+	return count == 1 ? found : NULL;
+}
+
+/* Differences that do not agree are of other collectives, which only share their numbers. */
+static struct rank_offset offset_by_numbers(const struct report *first, const struct report *other)
+{
+	uint64_t differences[MAX_COLLECTIVE_ENDS], spread_ns = 0;
+	size_t count = 0;
+
+	vec_for_each (end, &first->numbered_collectives) {
+		const struct collective_end *its = find_number(other, end->number);
+
+		if (its && find_number(first, end->number))
+			differences[count++] = its->time_ns - end->time_ns;
+	}
+
+	int64_t offset_ns = count ? typical(differences, count, &spread_ns) : 0;
+
+	if (spread_ns > max_u64(AGREEMENT_NS, first->summary.median_step_ns / 4))
+		return (struct rank_offset){0};
+	return (struct rank_offset){offset_ns, false, count};
+}
+
+static bool share_a_host(const struct report *first, const struct report *other)
+{
+	return *first->host_name && strcmp(first->host_name, other->host_name) == 0;
+}
+
 /*
  * Moves `*cursor` to the other's collectives of the same step, if it has them. torch.profiler's
  * numbers are the job's. Ours count from an attach, which each node has its own of, so the step is
- * the one that ends within half a step of ours.
+ * the one that ends within half a step of ours, on a clock that is `offset_ns` ahead.
  */
 static bool find_step(const struct report *first, size_t at, const struct report *other,
-		      size_t *cursor)
+		      int64_t offset_ns, size_t *cursor)
 {
-	uint64_t step = first->collectives.items[at].step, end_ns = step_end_ns(first, at),
+	uint64_t step = first->collectives.items[at].step,
+		 end_ns = step_end_ns(first, at) + (uint64_t)offset_ns,
 		 slack_ns = first->summary.median_step_ns / 2;
 	bool by_number = (first->is_foreign && other->is_foreign) || !step;
 
@@ -52,12 +106,14 @@ static bool find_step(const struct report *first, size_t at, const struct report
 static size_t *match(const struct report *first, const struct report *other)
 {
 	size_t count = first->collectives.count, *matches = xcalloc(count, sizeof(*matches));
+	int64_t offset_ns =
+		share_a_host(first, other) ? 0 : offset_by_numbers(first, other).offset_ns;
 
 	for (size_t at = 0, cursor = 0, own; at < count; at += own) {
 		own = count_in_step(first, at, first->collectives.items[at].step);
 
 		bool agree =
-			find_step(first, at, other, &cursor) &&
+			find_step(first, at, other, offset_ns, &cursor) &&
 			count_in_step(other, cursor, other->collectives.items[cursor].step) == own;
 
 		for (size_t i = 0; i < own; i++)
@@ -67,23 +123,49 @@ static size_t *match(const struct report *first, const struct report *other)
 	return matches;
 }
 
-struct rank_offset ranks_offset(const struct report *first, const struct report *other)
+/* By the collectives that match() pairs. */
+static struct rank_offset offset_by_steps(const struct report *first, const struct report *other,
+					  uint64_t *spread_ns)
 {
-	if (*first->host_name && strcmp(first->host_name, other->host_name) == 0)
-		return (struct rank_offset){.is_same_host = true};
-
-	const uint64_t bias = UINT64_C(1) << 63; /* so that they sort as unsigned */
 	cleanup_free size_t *matches = match(first, other);
-	cleanup_free uint64_t *offsets = xcalloc(first->collectives.count, sizeof(*offsets));
+	cleanup_free uint64_t *differences =
+		xcalloc(first->collectives.count, sizeof(*differences));
 	size_t count = 0;
 
+	*spread_ns = 0;
 	for (size_t i = 0; i < first->collectives.count; i++) {
 		if (matches[i] != NO_MATCH)
-			offsets[count++] = other->collectives.items[matches[i]].end_ns -
-					   first->collectives.items[i].end_ns + bias;
+			differences[count++] = other->collectives.items[matches[i]].end_ns -
+					       first->collectives.items[i].end_ns;
 	}
-	return (struct rank_offset){count ? (int64_t)(percentile(offsets, count, 50) - bias) : 0,
-				    false, count};
+	return (struct rank_offset){count ? typical(differences, count, spread_ns) : 0, false,
+				    count};
+}
+
+struct rank_offset ranks_offset(const struct report *first, const struct report *other)
+{
+	uint64_t spread_ns;
+
+	if (share_a_host(first, other))
+		return (struct rank_offset){.is_same_host = true};
+	if (first->is_foreign && other->is_foreign)
+		return offset_by_steps(first, other, &spread_ns);
+	return offset_by_numbers(first, other);
+}
+
+/*
+ * Where the offset is not known, steps are paired by the clocks, which may pair one with its
+ * neighbour. If the pairs all end equally far apart, they are right, or the steps are so alike that
+ * it makes no difference.
+ */
+static bool can_compare(const struct report *first, const struct report *other)
+{
+	struct rank_offset known = ranks_offset(first, other);
+	uint64_t spread_ns;
+
+	return known.is_same_host || known.matches ||
+	       !offset_by_steps(first, other, &spread_ns).matches ||
+	       spread_ns <= max_u64(AGREEMENT_NS, first->summary.median_step_ns / 20);
 }
 
 /* Adds what each rank spent beyond the quickest. Returns in how many steps that was. */
@@ -239,6 +321,13 @@ void ranks_find_straggler(struct report *reports, size_t count)
 	for (size_t i = 0; i < count; i++) {
 		if (reports[i].rank < 0 || (i && reports[i].rank == reports[i - 1].rank))
 			return;
+		if (!can_compare(reports, &reports[i])) {
+			vec_push(&reports->summary.not_measured,
+				 xasprintf("which rank is late: rank %ld's steps cannot be paired "
+					   "with rank %ld's",
+					   reports[i].rank, reports->rank));
+			return;
+		}
 	}
 
 	size_t steps = count > 1 ? add_waits(reports, count, waits_ns) : 0;

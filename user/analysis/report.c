@@ -176,6 +176,9 @@ static void add_collectives(struct report *report, const struct activity *activi
 				 collective->end_ns + offset_ns,
 				 .step = step && !step->is_aside ? step->number + 1 : 0});
 	}
+	vec_for_each (end, &activity->timeline->recording->numbered_collectives)
+		vec_push(&report->numbered_collectives,
+			 (struct collective_end){end->number, end->time_ns + offset_ns});
 	intervals_sort(&runs);
 	vec_for_each (run, &runs) {
 		report->collectives.items[run->index].own_ns =
@@ -274,6 +277,7 @@ void report_deinit(struct report *report)
 	vec_free(&report->findings);
 	vec_free(&report->outliers);
 	vec_free(&report->collectives);
+	vec_free(&report->numbered_collectives);
 	vec_free(&report->memory);
 	rows_free(&report->operators);
 	rows_free(&report->modules);

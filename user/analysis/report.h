@@ -86,7 +86,8 @@ struct report {
 	struct report_gpu gpu;
 	report_rows operators, modules;
 	VEC(struct report_collective) collectives;
-	levels memory; /* times are from the window's beginning */
+	collective_ends numbered_collectives; /* times are since the epoch */
+	levels memory;			      /* times are from the window's beginning */
 	enum memory_place memory_place;
 };
 

@@ -7,8 +7,33 @@
 /* An idle GPU starts on its work in microseconds. */
 #define BACKLOG_NS (2 * NS_PER_MS)
 
-static void measure_steps(struct summary *summary, const struct recording *recording)
+/* What steps vary by without us, and the most that recording a span has been seen to cost. */
+#define NOISE_SHARE 0.25
+#define MOST_SPAN_NS 50000.0
+/* Recording speeds nothing up, so a step that is quicker by more is another kind of step. */
+#define LEAST_OVERHEAD (-0.1)
+
+#define UNEVEN_STEPS "overhead: the steps are too uneven to tell it"
+
+/* Whether the difference of the two medians can be the recording's doing, and little else. */
+static bool is_overhead(const struct summary *summary, const struct timeline *timeline,
+			uint64_t spread_ns)
 {
+	const struct recording *recording = timeline->recording;
+	double usual_ns = (double)recording->unrecorded_step_ns;
+	double added_ns = (double)summary->median_step_ns - usual_ns;
+	double spans = (double)(timeline->span_count + timeline->lost_events) /
+		       (double)summary->whole_steps;
+	double doubt_ns = (double)(spread_ns + recording->unrecorded_spread_ns) / 2;
+
+	return added_ns >= LEAST_OVERHEAD * usual_ns &&
+	       added_ns <= NOISE_SHARE * usual_ns + spans * MOST_SPAN_NS &&
+	       (doubt_ns <= NOISE_SHARE * usual_ns || doubt_ns <= added_ns / 2);
+}
+
+static void measure_steps(struct summary *summary, const struct timeline *timeline)
+{
+	const struct recording *recording = timeline->recording;
 	size_t count;
 	cleanup_free uint64_t *durations = recording_step_durations(recording, &count);
 
@@ -17,7 +42,10 @@ static void measure_steps(struct summary *summary, const struct recording *recor
 	summary->median_step_ns = percentile(durations, count, 50);
 	summary->p99_step_ns = percentile(durations, count, 99);
 	summary->longest_step_ns = percentile(durations, count, 100);
-	summary->has_overhead = count && recording->unrecorded_step_ns;
+	summary->has_overhead =
+		count && recording->unrecorded_step_ns && !recording->states_no_overhead &&
+		is_overhead(summary, timeline,
+			    percentile(durations, count, 75) - percentile(durations, count, 25));
 	if (summary->has_overhead)
 		summary->overhead_percent = 100 * ((double)summary->median_step_ns /
 							   (double)recording->unrecorded_step_ns -
@@ -49,10 +77,9 @@ static void describe_gpu(struct summary *summary, const struct timeline *timelin
 		      "happens after torch.profiler has run in the trainer");
 	warn_of_count(warnings, gpu->unjoined,
 		      "GPU events belong to no operator, because their launch was not recorded");
-	warn_of_count(
-		warnings, gpu->fruitless - min_u64(gpu->fruitless, timeline->lost_events),
-		"launches have no kernel: they failed, were captured into a graph, or CUPTI did "
-		"not report it");
+	if (gpu->fruitless > timeline->lost_events)
+		vec_push(&summary->not_measured,
+			 xasprintf(FRUITLESS_LAUNCHES, gpu->fruitless - timeline->lost_events));
 	if (gpu->unseen_ns > BACKLOG_NS)
 		vec_push(warnings,
 			 xasprintf(
@@ -79,14 +106,17 @@ void summary_init(struct summary *summary, const struct timeline *timeline)
 	messages *warnings = &summary->warnings;
 
 	*summary = (struct summary){0};
-	measure_steps(summary, recording);
-
+	measure_steps(summary, timeline);
 	messages_append(&summary->not_measured, &recording->not_measured);
+	messages_add_if(&summary->not_measured,
+			!summary->has_overhead && summary->whole_steps &&
+				recording->unrecorded_step_ns && !recording->states_no_overhead,
+			UNEVEN_STEPS);
 	if (recording->is_from_file) { /* it says all of the rest itself */
 		messages_append(warnings, &recording->warnings);
 		return;
 	}
-	if (!summary->has_overhead)
+	if (!summary->whole_steps || !recording->unrecorded_step_ns)
 		vec_push(&summary->not_measured,
 			 xstrdup(summary->whole_steps
 					 ? "overhead: no step ran unrecorded"

@@ -62,6 +62,11 @@ static void on_restart(void *context)
 	windows_restart(&((struct capture *)context)->windows);
 }
 
+static bool has_ended(void *context, uint32_t tid)
+{
+	return !process_has_thread(&((struct capture *)context)->process, tid);
+}
+
 static void on_step(void *context, uint64_t number, enum step_action action)
 {
 	progress_step(&((struct capture *)context)->progress, number, action);
@@ -74,6 +79,7 @@ static void on_window_closed(void *context, struct recording *recording)
 	open_spans_snapshot(&capture->recorder.spans, recording);
 	ranges_snapshot(&capture->agent.stream.ranges, recording);
 	workers_describe(&capture->workers, recording);
+	collectives_describe(&capture->recorder.collectives, recording);
 	details_close_window(&capture->details, &capture->probes, recording);
 	/* One rank of several keeps its probes: the others may be in their next window already. */
 	if (capture_note_unused(capture, recording) &&
@@ -129,8 +135,9 @@ int capture_start(struct process *process, const struct job *job,
 	capture->inject = options->inject;
 	capture->max_window_bytes = options->max_window_bytes;
 	capture->window_probes = capture->no_operators = *probe_set_state(NULL);
-	capture->steps = steps_create(options->step, (struct steps_listener){on_boundary, on_revise,
-									     on_restart, capture});
+	capture->steps = steps_create(
+		options->step,
+		(struct steps_listener){on_boundary, on_revise, on_restart, capture, has_ended});
 	windows_init(&capture->windows, &options->windows, &capture->window_probes,
 		     (struct windows_listener){on_step, on_window_closed, capture});
 	capture->progress = (struct progress){

@@ -8,6 +8,7 @@ void collectives_deinit(struct collectives *collectives)
 	vec_for_each (record, &collectives->waiting)
 		free(*record);
 	vec_free(&collectives->waiting);
+	vec_free(&collectives->ends);
 	map_free(&collectives->free_since_ns);
 }
 
@@ -46,12 +47,26 @@ static void write_span(struct spool *spool, const struct rec_operator *record,
 			  record->header.size - sizeof(*record) - COLLECTIVE_TITLE_BYTES);
 }
 
+void collectives_describe(const struct collectives *collectives, struct recording *recording)
+{
+	vec_for_each (end, &collectives->ends) {
+		if (end->time_ns >= recording->begin.time_ns)
+			vec_push(&recording->numbered_collectives, *end);
+	}
+}
+
 /* A thread takes up a collective when it is made, or when it has finished the one before. */
 void collectives_end(struct collectives *collectives, const struct rec_marker *marker,
 		     struct spool *spool)
 {
 	cleanup_free struct rec_operator *record = take(collectives, marker->object);
 
+	if (record && record->site) {
+		if (collectives->ends.count == MAX_COLLECTIVE_ENDS)
+			vec_remove(&collectives->ends, 0);
+		vec_push(&collectives->ends,
+			 (struct collective_end){record->site, marker->header.time_ns});
+	}
 	if (!record || !spool)
 		return;
 

@@ -2,9 +2,10 @@
  * Steps that begin at a DataLoader's fetch, with their phases and epochs.
  *
  * A framework's frames name the phase. In other loops it is learned for each site that fetches: one
- * that fetches again with no backward in between validates, and the rest train. What a step is may
- * show only after it has begun, as when its first fetch finds the last phase's loader exhausted, so
- * the listener may hear of it again.
+ * that fetches again with no backward in between validates, and so does one whose only batch is
+ * worked on before the training loop comes round again. The rest train. What a step is may show
+ * only after it has begun, as when its first fetch finds the last phase's loader exhausted, so the
+ * listener may hear of it again.
  */
 #include "base/clock.h"
 #include "capture/step_rules.h"
@@ -12,7 +13,23 @@
 /* Restarting a DataLoader, or fetching from a second one, leaves a shorter gap than this. */
 #define LONGEST_IDLE_GAP_NS (5 * NS_PER_MS)
 
+#define BACK_TO_BACK_NS (100 * NS_PER_US)
 #define MAX_VISITED_SITES 64
+#define MAX_FETCHERS 16
+#define MOST_VOTES 3
+/* Validating a batch takes at least this, and a third of what training's forward pass does. */
+#define SHORTEST_VALIDATION_NS (50 * NS_PER_US)
+
+enum site_mark {
+	MARK_TRAINS = 1 << 0,	    /* a backward pass has followed its fetch */
+	MARK_TRAINS_ALONE = 1 << 1, /* in a step with no other site's */
+	MARK_VALIDATES_ONE = 1 << 2,
+};
+
+static uint64_t gap_before(const struct fetches *fetches, uint64_t fetch_ns)
+{
+	return (fetches->seed_ns ? fetches->seed_ns : fetch_ns) - fetches->end_ns;
+}
 
 /* A fetch from a second loader, or after an exhausted one, follows far sooner than usual. */
 static bool gap_held_work(struct fetches *fetches, uint64_t fetch_ns)
@@ -20,7 +37,7 @@ static bool gap_held_work(struct fetches *fetches, uint64_t fetch_ns)
 	if (!fetches->end_ns)
 		return true;
 
-	uint64_t gap = (fetches->seed_ns ? fetches->seed_ns : fetch_ns) - fetches->end_ns;
+	uint64_t gap = gap_before(fetches, fetch_ns);
 
 	fetches->gaps_ns[fetches->gap_count++ % RULE_RECENT_GAPS] = gap;
 
@@ -30,8 +47,53 @@ static bool gap_held_work(struct fetches *fetches, uint64_t fetch_ns)
 	return gap >= min_u64(usual / (fetches->seed_ns ? 2 : 4), LONGEST_IDLE_GAP_NS);
 }
 
+static struct fetcher *fetcher_at(struct fetches *fetches, struct loop_site site)
+{
+	vec_for_each (known, &fetches->fetchers) {
+		if (known->site == site.id && known->iterator == site.iterator)
+			return known;
+	}
+	if (fetches->fetchers.count == MAX_FETCHERS)
+		vec_remove(&fetches->fetchers, 0);
+	vec_push(&fetches->fetchers, (struct fetcher){site.id, site.iterator, .votes = 0});
+	return vec_last(&fetches->fetchers);
+}
+
+/*
+ * Without a backward pass, a loader that is read again begins a step however quick the batch was.
+ * Another loader does if work mostly comes before it, and otherwise is zipped with the first.
+ */
+static bool is_next_batch(struct fetches *fetches, struct loop_site site, uint64_t now_ns)
+{
+	bool held_work = gap_held_work(fetches, now_ns);
+
+	/* Without stacks, the last fetch may have found its loader's end, or been zipped with this.
+	 */
+	if (!site.id || fetches->outcome == FETCH_UNKNOWN)
+		return held_work ||
+		       (!fetches->seed_ns && gap_before(fetches, now_ns) > BACK_TO_BACK_NS);
+
+	struct fetcher *fetcher = fetcher_at(fetches, site);
+
+	fetcher->votes += held_work ? fetcher->votes < MOST_VOTES : -(fetcher->votes > -MOST_VOTES);
+	if (fetcher->is_in_step || (fetches->seed_ns && site.id == fetches->site.id))
+		return true;
+	return fetcher->votes ? fetcher->votes > 0 : held_work;
+}
+
+static void note_fetcher(struct fetches *fetches, struct loop_site site, bool begins_step)
+{
+	if (fetches->outcome ==
+	    FETCH_EXHAUSTED) /* new iterators may swap the old ones' addresses */
+		fetches->fetchers.count = 0;
+	vec_for_each (known, &fetches->fetchers)
+		known->is_in_step &= !begins_step;
+	fetcher_at(fetches, site)->is_in_step = true;
+}
+
 /* Whether the loop has had a batch since the latest fetch, which ends the step. */
-static bool step_is_over(struct fetches *fetches, enum phase next, uint64_t now_ns)
+static bool step_is_over(struct fetches *fetches, struct loop_site site, enum phase next,
+			 uint64_t now_ns)
 {
 	bool same_phase = next == fetches->role.phase;
 
@@ -43,7 +105,7 @@ static bool step_is_over(struct fetches *fetches, enum phase next, uint64_t now_
 		return false;
 	if (fetches->outcome == FETCH_BATCH && (!same_phase || fetches->site.phase))
 		return true;
-	return gap_held_work(fetches, now_ns);
+	return is_next_batch(fetches, site, now_ns);
 }
 
 static struct step_role role_of(const struct step_rule *rule, enum phase phase)
@@ -61,6 +123,7 @@ static struct step_role role_of(const struct step_rule *rule, enum phase phase)
 	return (struct step_role){
 		.phase = phase,
 		.is_aside = is_aside,
+		.tid = rule->tid,
 		.begins_epoch =
 			rule->fetches.step_begins_pass &&
 			(phase == PHASE_TRAIN ? rule->fetches.worked && !is_aside : has_epochs),
@@ -74,8 +137,8 @@ static void revise(struct step_rule *rule, enum phase phase)
 	struct step_role role = role_of(rule, phase), told = rule->fetches.role;
 
 	rule->fetches.role = role;
-	if (rule->boundaries &&
-	    (role.phase != told.phase || role.begins_epoch != told.begins_epoch))
+	if (rule->boundaries && (role.phase != told.phase ||
+				 role.begins_epoch != told.begins_epoch || role.tid != told.tid))
 		listener->revise(listener->context, role);
 }
 
@@ -101,6 +164,38 @@ static bool note_visit(struct fetches *fetches, uint32_t site)
 	if (fetches->visits.count < MAX_VISITED_SITES)
 		vec_push(&fetches->visits, (struct site_visits){site, 1});
 	return false;
+}
+
+static bool has_mark(const struct step_rule *rule, uint32_t site, enum site_mark mark)
+{
+	const uint64_t *marks = map_find(&rule->context->site_marks, site);
+
+	return marks && (*marks & mark);
+}
+
+/*
+ * A site that fetched once is a second training loader's, unless its batch has been worked on and
+ * `next` begins the loop anew: it lies above in the code, or it has trained by itself before.
+ */
+static void judge_lone_fetch(struct step_rule *rule, struct loop_site next, uint64_t now_ns)
+{
+	struct fetches *fetches = &rule->fetches;
+	uint32_t site = fetches->site.id;
+
+	if (fetches->worked || fetches->role.phase != PHASE_TRAIN ||
+	    fetches->outcome != FETCH_BATCH || !site || has_mark(rule, site, MARK_TRAINS) ||
+	    !has_mark(rule, next.id, MARK_TRAINS) ||
+	    !(next.loops_back || has_mark(rule, next.id, MARK_TRAINS_ALONE)) ||
+	    !fetches->forward_ns ||
+	    gap_before(fetches, now_ns) < max_u64(fetches->forward_ns / 3, SHORTEST_VALIDATION_NS))
+		return;
+
+	uint64_t *known = map_at(&rule->context->site_phases, site);
+
+	rule->context->misjudged |= *known == PHASE_TRAIN;
+	*known = PHASE_VALIDATION;
+	*map_at(&rule->context->site_marks, site) |= MARK_VALIDATES_ONE;
+	revise(rule, PHASE_VALIDATION);
 }
 
 static enum phase phase_at(struct step_rule *rule, struct loop_site site)
@@ -132,8 +227,13 @@ static bool note_pass(struct fetches *fetches, enum phase phase, uint32_t pass)
 static void on_fetch(struct step_rule *rule, const struct marker_event *event)
 {
 	struct fetches *fetches = &rule->fetches;
+	if (rule->kind == RULE_BATCH && event->site.id)
+		judge_lone_fetch(rule, event->site, event->at.time_ns);
+
 	enum phase phase = phase_at(rule, event->site);
-	bool begins_step = step_is_over(fetches, phase, event->at.time_ns);
+	bool begins_step = step_is_over(fetches, event->site, phase, event->at.time_ns);
+
+	note_fetcher(fetches, event->site, begins_step);
 
 	fetches->visits_are_whole &= event->site.id != 0;
 	fetches->site = event->site;
@@ -188,7 +288,7 @@ static void claim_end(struct fetches *fetches)
 }
 
 /* The last site to fetch trains, and so does each that fetched once, as a second loader does. */
-static void on_work(struct step_rule *rule)
+static void on_work(struct step_rule *rule, uint64_t now_ns)
 {
 	struct fetches *fetches = &rule->fetches;
 	bool saw_all = fetches->visits_are_whole;
@@ -197,8 +297,15 @@ static void on_work(struct step_rule *rule)
 	if (fetches->worked)
 		return;
 	fetches->worked = true;
+	fetches->forward_ns = fetches->end_ns ? now_ns - fetches->end_ns : 0;
+	if (fetches->site.id)
+		*map_at(&rule->context->site_marks, fetches->site.id) |=
+			MARK_TRAINS |
+			(saw_all && fetches->visits.count == 1 ? MARK_TRAINS_ALONE : 0);
 	vec_for_each (visits, &fetches->visits) {
-		if ((saw_all && visits->count == 1) || visits->id == fetches->site.id)
+		if ((saw_all && visits->count == 1 &&
+		     !has_mark(rule, visits->id, MARK_VALIDATES_ONE)) ||
+		    visits->id == fetches->site.id)
 			learn(rule, visits->id, PHASE_TRAIN);
 	}
 	fetches->visits.count = 0;
@@ -233,7 +340,7 @@ void fetch_rule_feed(struct step_rule *rule, const struct marker_event *event)
 			fetches->seed_ns = event->at.time_ns;
 	} else if (event->kind != MARKER_BATCH) {
 		if (!(event->inside & MARKER_BATCH))
-			on_work(rule);
+			on_work(rule, event->at.time_ns);
 		fetches->wrappers.count = 0;
 	} else if (step_rule_is_outermost(event) && event->is_end) {
 		on_fetch_end(rule, event);

@@ -21,7 +21,8 @@ static void cut_to_spool(struct recording *recording, const struct spool *spool)
 	}
 }
 
-static char *describe_missed(const struct names *operators, const struct sites *woken)
+static char *describe_missed(const struct names *operators, const struct sites *woken,
+			     const char *narrower)
 {
 	cleanup(names_free) struct names missed = {0};
 	struct text_buffer buffer;
@@ -35,9 +36,9 @@ static char *describe_missed(const struct names *operators, const struct sites *
 
 		names_add(&missed, name->text, name->length);
 	}
-	fputs("some operators that were left unprobed have run since, so calls of these may be "
-	      "missing",
-	      text);
+	fprintf(text,
+		"%s left out some operators that have run since, so calls of these may be missing",
+		narrower);
 	for (uint32_t i = 0; i < missed.list.count && i < MAX_NAMED_OPERATORS; i++)
 		fprintf(text, "%s %s", i ? "," : ":", names_get(&missed, i)->text);
 	if (missed.list.count > MAX_NAMED_OPERATORS)
@@ -84,7 +85,10 @@ bool capture_note_unused(const struct capture *capture, struct recording *record
 			"whether any that were left unprobed had run");
 	if (woken.list.count)
 		vec_push(&recording->warnings,
-			 describe_missed(&probes->found[QUERY_OPERATORS].operators, &woken));
+			 describe_missed(&probes->found[QUERY_OPERATORS].operators, &woken,
+					 plan->narrowing == NARROWING_ASKED
+						 ? "--only-used-operators"
+						 : "narrowing the probes"));
 	return woken.list.count;
 }
 
@@ -114,14 +118,18 @@ static void describe(struct capture *capture, struct recording *recording)
 	recording->content = capture->details.content;
 	recording->has_states = !capture->details.lacks_states;
 	recording->pid = capture->process.pid;
+	gethostname(recording->host_name, sizeof(recording->host_name) - 1);
 	memcpy(recording->process_name, capture->process.name, sizeof(recording->process_name));
 	process_list_threads(&capture->process, &recording->threads);
-	recording->loop_tid = steps_loop_thread(capture->steps);
+	recording_settle_threads(recording, steps_loop_thread(capture->steps));
 
 	recording->step_rule = xstrdup(rule ? rule : "none: no step markers were seen");
 
 	if (slowing)
 		vec_push(&recording->warnings, slowing);
+	messages_add_if(&recording->warnings, steps_labels_overlap(capture->steps),
+			"the labels of --step overlap, so a step is the time from one's beginning "
+			"to the next one's; the table has their own times");
 	if (capture->windows.fell_back)
 		vec_push(&recording->warnings, xstrdup("this is a time window, because no step "
 						       "ended in time (--step-timeout)"));

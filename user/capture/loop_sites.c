@@ -72,16 +72,40 @@ struct loop_site loop_site_of(const struct stack_table *table, uint32_t call)
 	return site;
 }
 
-/* Lightning makes each pass's iterator while the last one still lives, so their addresses differ.
- */
-uint32_t loop_pass_of(const struct stack_reader *reader)
+/* Of the innermost frame that fits, or 0. */
+static uint32_t self_of(const struct stack_reader *reader, struct frame_pattern pattern)
 {
 	for (size_t i = reader->depth; i-- > 0;) {
 		if (matches(&reader->table,
-			    stack_table_call(&reader->table, reader->calls[i])->function, ONE_PASS))
+			    stack_table_call(&reader->table, reader->calls[i])->function, pattern))
 			return (uint32_t)(reader->frames[i].self >> 4);
 	}
 	return 0;
+}
+
+/* Lightning makes each pass's iterator while the last one still lives, so their addresses differ.
+ */
+struct loop_objects loop_objects_of(const struct stack_reader *reader)
+{
+	return (struct loop_objects){self_of(reader, ONE_PASS), self_of(reader, LOADER)};
+}
+
+bool loop_goes_back(const struct stack_table *table, uint32_t from, uint32_t to)
+{
+	/* A call comes after its caller in the table, so the later one is never the shared frame.
+	 */
+	while (from && to && from != to) {
+		const struct python_call *a = stack_table_call(table, from),
+					 *b = stack_table_call(table, to);
+
+		if (a->caller == b->caller)
+			return a->function == b->function && b->line < a->line;
+		if (a->caller > b->caller)
+			from = a->caller;
+		else
+			to = b->caller;
+	}
+	return false;
 }
 
 const char *loop_hook_name(const struct stack_table *table, uint32_t function)

@@ -20,6 +20,7 @@ void open_spans_deinit(struct open_spans *spans)
 	vec_free(&spans->list);
 	vec_free(&spans->passes);
 	map_free(&spans->sites);
+	map_free(&spans->iterators);
 }
 
 bool label_objects_match(uint64_t a, uint64_t b)
@@ -37,19 +38,28 @@ static size_t find_label(const struct open_spans *spans, uint64_t object)
 	return NOT_FOUND;
 }
 
-void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call, uint32_t pass)
+void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call,
+			  struct loop_objects objects)
 {
-	*map_at(&spans->sites, tid + UINT64_C(1)) = (uint64_t)pass << 32 | call;
+	*map_at(&spans->sites, tid + UINT64_C(1)) = (uint64_t)objects.pass << 32 | call;
+	*map_at(&spans->iterators, tid + UINT64_C(1)) = objects.iterator;
 }
 
-static struct loop_site take_site(struct open_spans *spans, uint32_t tid)
+static struct loop_site take_site(struct open_spans *spans, uint32_t tid, bool is_fetch)
 {
-	uint64_t noted = 0;
+	uint64_t noted = 0, iterator = 0;
 
 	map_take(&spans->sites, tid + UINT64_C(1), &noted);
 	if (spans->latest_site.id != (uint32_t)noted)
 		spans->latest_site = loop_site_of(spans->stacks, (uint32_t)noted);
 	spans->latest_site.pass = (uint32_t)(noted >> 32);
+	map_take(&spans->iterators, tid + UINT64_C(1), &iterator);
+	spans->latest_site.iterator = (uint32_t)iterator;
+	if (is_fetch) {
+		spans->latest_site.loops_back =
+			loop_goes_back(spans->stacks, spans->latest_fetch, (uint32_t)noted);
+		spans->latest_fetch = (uint32_t)noted;
+	}
 	return spans->latest_site;
 }
 
@@ -84,7 +94,7 @@ static void tell_steps(struct open_spans *spans, const struct open_span *span, u
 	};
 
 	if (!is_end && (span->kind & (MARKER_BATCH | MARKER_SEED)))
-		event.site = take_site(spans, span->tid);
+		event.site = take_site(spans, span->tid, span->kind == MARKER_BATCH);
 	if (span->kind == MARKER_SEED && !event.site.in_loader && !spans->lacks_sites)
 		return;
 
@@ -95,6 +105,8 @@ static void tell_steps(struct open_spans *spans, const struct open_span *span, u
 	vec_for_each (other, &spans->list) {
 		if (other->tid == span->tid && other->begin_ns <= span->begin_ns)
 			event.inside |= other->kind;
+		else if (other->tid == span->tid && other->kind == span->kind)
+			event.is_outlived = true;
 	}
 	note_pass(spans, &event);
 	steps_feed(spans->steps, &event);

@@ -34,8 +34,10 @@ struct open_spans {
 	uint64_t abandoned_ns;
 	uint64_t lead_in_offset; /* of the latest stack that a marker sent ahead of itself */
 	uint32_t lead_in_tid;
-	struct map sites; /* by thread: the stack that came ahead of its next fetch or seed */
-	bool lacks_sites; /* for good, so that every seed must pass for a DataLoader's */
+	struct map sites;      /* by thread: the stack that came ahead of its next fetch or seed */
+	struct map iterators;  /* likewise, the loader's iterator in that stack */
+	uint32_t latest_fetch; /* its stack */
+	bool lacks_sites;      /* for good, so that every seed must pass for a DataLoader's */
 	struct loop_site latest_site;
 	const struct stack_table *stacks;
 	VEC(struct backward_pass) passes; /* the latest */
@@ -57,7 +59,8 @@ bool open_spans_has_label(const struct open_spans *spans, uint64_t object);
 bool open_spans_end_label(struct open_spans *spans, uint64_t object, uint64_t time_ns,
 			  enum fetch_outcome outcome);
 
-void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call, uint32_t pass);
+void open_spans_note_site(struct open_spans *spans, uint32_t tid, uint32_t call,
+			  struct loop_objects objects);
 
 /* For the roles of backward, the seed, the chosen function and a C++ handler. */
 void open_spans_follow(struct open_spans *spans, const struct rec_marker *marker);

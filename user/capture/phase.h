@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 enum phase {
 	PHASE_UNKNOWN,
@@ -26,6 +27,7 @@ static inline const char *phase_name(enum phase phase)
 struct step_role {
 	enum phase phase;
 	bool is_aside; /* its phase is not one that the schedule counts */
+	uint32_t tid;  /* that runs it; 0 for the thread that the loop has at the window's end */
 	bool begins_epoch;
 	bool follows_epoch; /* it is aside, and the counted phase's loader has run out */
 };

@@ -222,7 +222,7 @@ static void on_site(struct recorder *recorder, const struct rec_stack *stack)
 	uint32_t call = stack_reader_read(recorder->stacks, stack, &failed);
 
 	open_spans_note_site(&recorder->spans, stack->header.tid, failed ? 0 : call,
-			     failed ? 0 : loop_pass_of(recorder->stacks));
+			     failed ? (struct loop_objects){0} : loop_objects_of(recorder->stacks));
 }
 
 static void on_state(struct recorder *recorder, const struct rec_state *state)

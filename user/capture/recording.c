@@ -7,6 +7,7 @@ void recording_free(struct recording **recording)
 	if (!*recording)
 		return;
 	vec_free(&(*recording)->steps);
+	vec_free(&(*recording)->numbered_collectives);
 	vec_free(&(*recording)->threads);
 	vec_free(&(*recording)->workers);
 	vec_free(&(*recording)->gpu.clock);
@@ -15,6 +16,30 @@ void recording_free(struct recording **recording)
 	messages_free(&(*recording)->warnings);
 	free(*recording);
 	*recording = NULL;
+}
+
+void recording_settle_threads(struct recording *recording, uint32_t otherwise)
+{
+	vec_for_each (step, &recording->steps) {
+		step->tid = step->tid ? step->tid : otherwise;
+		recording->loop_moves |= step->tid != recording->steps.items->tid;
+	}
+	recording->loop_tid = recording->steps.count ? recording->steps.items->tid : otherwise;
+}
+
+const struct step *recording_next_step(const struct recording *recording, uint64_t time_ns)
+{
+	size_t low = 0, high = recording->steps.count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (recording->steps.items[middle].end_ns <= time_ns)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < recording->steps.count ? &recording->steps.items[low] : NULL;
 }
 
 uint64_t *recording_step_durations(const struct recording *recording, size_t *count)

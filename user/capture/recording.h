@@ -129,6 +129,7 @@ struct step {
 	bool is_aside; /* the schedule does not count it, and its number is its phase's */
 	enum phase phase;
 	uint64_t phase_number;
+	uint32_t tid;
 };
 
 /* Whether it goes into the statistics. */
@@ -150,6 +151,15 @@ struct worker_thread {
 	uint64_t since_ns, until_ns;
 };
 
+/* A collective by its number in its process group, which is the same on every rank. */
+struct collective_end {
+	uint64_t number, time_ns;
+};
+
+typedef VEC(struct collective_end) collective_ends;
+
+#define MAX_COLLECTIVE_ENDS 64
+
 struct recording {
 	uint32_t window; /* from 1; never reused within a spool */
 	uint64_t cycle;	 /* from 0 */
@@ -162,12 +172,16 @@ struct recording {
 	/* The median of steps that ran without operator probes, and how many it is of. */
 	uint64_t unrecorded_step_ns;
 	size_t unrecorded_steps;
+	uint64_t unrecorded_spread_ns; /* between their quartiles */
+	bool states_no_overhead;       /* of a saved trace */
+	collective_ends numbered_collectives;
 
 	int spool;
 	struct content content;
 	bool is_from_file, is_foreign; /* a saved trace; and not one of ours */
 	bool from_agent;	       /* the operators */
 	bool is_narrowed;	       /* not every operator was probed */
+	bool has_unseen_gpu; /* operators may have launched work that the recording does not show */
 	bool has_sequences, has_states;
 	const struct names *operators;
 	const struct names *classes; /* of autograd nodes; mangled if they are C++ */
@@ -176,16 +190,31 @@ struct recording {
 	int64_t wall_offset_ns; /* add to get the time since the epoch */
 	pid_t pid;
 	char process_name[16];
-	char host_name[65]; /* only of a saved trace that has one */
+	char host_name[65]; /* a saved trace may have none */
 	thread_names threads;
 	VEC(struct worker_thread) workers;
-	uint32_t loop_tid;     /* the thread that the steps belong to */
+	uint32_t loop_tid;     /* the thread that the first step belongs to */
+	bool loop_moves;       /* some belong to others */
 	long rank, world_size; /* -1 if unknown */
 	char *step_rule;
 	messages not_measured, warnings;
 };
 
 void recording_free(struct recording **recording);
+
+/* Once it has its steps. `otherwise` is the loop's thread for those that name none. */
+void recording_settle_threads(struct recording *recording, uint32_t otherwise);
+
+/* The first step that ends after that time, or NULL. */
+const struct step *recording_next_step(const struct recording *recording, uint64_t time_ns);
+
+/* The thread that runs the loop at that time. Beyond the steps, that of the nearest does. */
+static inline uint32_t recording_loop_thread(const struct recording *recording, uint64_t time_ns)
+{
+	if (!recording->loop_moves)
+		return recording->loop_tid;
+	return (recording_next_step(recording, time_ns) ?: vec_last(&recording->steps))->tid;
+}
 
 /* Of the measured steps. The caller frees it. */
 uint64_t *recording_step_durations(const struct recording *recording, size_t *count);

@@ -11,6 +11,7 @@ void step_rule_deinit(struct step_rule *rule)
 {
 	vec_free(&rule->fetches.wrappers);
 	vec_free(&rule->fetches.visits);
+	vec_free(&rule->fetches.fetchers);
 }
 
 void step_rule_flush(struct step_rule *rule)
@@ -49,6 +50,17 @@ static void feed_ending_rule(struct step_rule *rule, const struct marker_event *
 	}
 }
 
+/* One inside another is part of its step, unless they are of coroutines and only seem to nest. */
+static void feed_label_rule(struct step_rule *rule, const struct marker_event *event)
+{
+	struct rule_context *context = rule->context;
+
+	if (event->is_end && event->is_outlived && !context->labels_overlap)
+		context->misjudged = context->labels_overlap = true;
+	if (!event->is_end && (context->labels_overlap || !(event->inside & MARKER_CHOSEN)))
+		step_rule_tell(rule, event->at, (struct step_role){0});
+}
+
 void step_rule_feed(struct step_rule *rule, const struct marker_event *event)
 {
 	switch (rule->kind) {
@@ -64,9 +76,8 @@ void step_rule_feed(struct step_rule *rule, const struct marker_event *event)
 		feed_ending_rule(rule, event);
 		break;
 	case RULE_LABEL:
-		if (event->tid == rule->tid && event->kind == MARKER_CHOSEN && !event->is_end &&
-		    !(event->inside & MARKER_CHOSEN))
-			step_rule_tell(rule, event->at, (struct step_role){0});
+		if (event->tid == rule->tid && event->kind == MARKER_CHOSEN)
+			feed_label_rule(rule, event);
 		break;
 	}
 }

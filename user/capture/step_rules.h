@@ -21,11 +21,20 @@ struct rule_context {
 	struct steps_listener listener;
 	unsigned phases;
 	struct map site_phases; /* learned, by site id */
-	bool misjudged;		/* a site that was taken for validation's trains */
+	struct map site_marks;	/* likewise; see fetch_rule.c */
+	bool misjudged;		/* steps have been told wrongly, as what was just learned shows */
+	bool labels_overlap;
 };
 
 struct site_visits {
 	uint32_t id, count;
+};
+
+/* One loader, as it is read at one site. */
+struct fetcher {
+	uint32_t site, iterator;
+	int votes;	 /* above 0 if work mostly comes before its fetches */
+	bool is_in_step; /* it has fetched for the present one */
 };
 
 /* Of the rules that begin a step at a fetch. */
@@ -39,6 +48,8 @@ struct fetches {
 	uint64_t end_ns, seed_ns;
 	uint64_t gaps_ns[RULE_RECENT_GAPS];
 	size_t gap_count;
+	uint64_t forward_ns;	      /* from a fetch to its backward pass, the last time */
+	VEC(struct fetcher) fetchers; /* the latest */
 
 	VEC(struct site_visits) visits; /* since the last work */
 	bool visits_are_whole;		/* none came before we did, or without its stack */
@@ -82,6 +93,7 @@ static inline struct step_role step_rule_training_role(const struct rule_context
 static inline void step_rule_tell(struct step_rule *rule, struct moment at, struct step_role role)
 {
 	rule->boundaries++;
+	role.tid = rule->tid;
 	rule->context->listener.boundary(rule->context->listener.context, at, role);
 }
 

@@ -6,7 +6,7 @@
  */
 #include "capture/steps.h"
 
-#include "capture/step_rules.h"
+#include "capture/loop_thread.h"
 
 #define MAX_HISTORY 65536
 #define MAX_THREADS 1024
@@ -27,6 +27,8 @@ struct steps {
 	bool frozen;
 	struct moment start; /* time 0 for none */
 	struct step_rule rule;
+	uint32_t first_tid; /* that the rule was found on */
+	struct loop_thread loop;
 	struct step_totals totals;
 };
 
@@ -67,6 +69,8 @@ void steps_destroy(struct steps **steps)
 		return;
 	step_rule_deinit(&(*steps)->rule);
 	map_free(&(*steps)->context.site_phases);
+	map_free(&(*steps)->context.site_marks);
+	loop_thread_deinit(&(*steps)->loop);
 	vec_free(&(*steps)->threads);
 	vec_free(&(*steps)->history);
 	free((*steps)->label_rule);
@@ -147,9 +151,34 @@ static bool weigh(struct steps *steps, const struct marker_event *event)
 	if (kind == RULE_NONE || score <= steps->score)
 		return false;
 	steps->score = score;
+	steps->first_tid = thread->tid;
 	step_rule_deinit(&steps->rule);
 	step_rule_init(&steps->rule, kind, thread->tid, &steps->context);
 	return true;
+}
+
+static void play(struct steps *steps, const struct marker_event *event)
+{
+	step_rule_feed(&steps->rule, event);
+	if (!event->is_end || !event->begin_ns || event->tid != steps->rule.tid ||
+	    (event->inside & event->kind))
+		return;
+	if (event->kind == MARKER_BATCH)
+		steps->totals.data_ns += event->at.time_ns - event->begin_ns;
+	if (event->kind == MARKER_BACKWARD)
+		steps->totals.backward_ns += event->at.time_ns - event->begin_ns;
+}
+
+static void follow(struct steps *steps, const struct marker_event *event)
+{
+	play(steps, event);
+	if (!loop_thread_has_moved(&steps->loop, &steps->rule, event))
+		return;
+	steps->rule.tid = event->tid;
+	steps->rule.fetches.wrappers.count = 0;
+	vec_for_each (missed, &steps->loop.others)
+		play(steps, missed);
+	steps->loop.others.count = 0;
 }
 
 void steps_replay(struct steps *steps)
@@ -162,26 +191,18 @@ void steps_replay(struct steps *steps)
 	do {
 		steps->context.misjudged = false;
 		step_rule_deinit(rule);
-		step_rule_init(rule, rule->kind, rule->tid, &steps->context);
+		step_rule_init(rule, rule->kind,
+			       steps->choice.is_live ? rule->tid : steps->first_tid,
+			       &steps->context);
+		loop_thread_deinit(&steps->loop);
 		listener->restart(listener->context);
 		if (steps->start.time_ns &&
 		    (rule->kind == RULE_UPDATE || rule->kind == RULE_BACKWARD))
 			listener->boundary(listener->context, steps->start,
 					   step_rule_training_role(&steps->context));
 		vec_for_each (past, &steps->history)
-			step_rule_feed(rule, past);
+			follow(steps, past);
 	} while (steps->context.misjudged);
-}
-
-static void add_to_totals(struct steps *steps, const struct marker_event *event)
-{
-	if (!event->is_end || !event->begin_ns || event->tid != steps->rule.tid ||
-	    (event->inside & event->kind))
-		return;
-	if (event->kind == MARKER_BATCH)
-		steps->totals.data_ns += event->at.time_ns - event->begin_ns;
-	if (event->kind == MARKER_BACKWARD)
-		steps->totals.backward_ns += event->at.time_ns - event->begin_ns;
 }
 
 struct step_totals steps_totals(const struct steps *steps)
@@ -191,7 +212,6 @@ struct step_totals steps_totals(const struct steps *steps)
 
 void steps_feed(struct steps *steps, const struct marker_event *event)
 {
-	add_to_totals(steps, event);
 	if (steps->choice.is_live)
 		steps->history.count = 0;
 	if (steps->history.count == MAX_HISTORY) {
@@ -210,7 +230,7 @@ void steps_feed(struct steps *steps, const struct marker_event *event)
 	if (steps->frozen && steps->rule.kind == RULE_LOADER && event->tid == steps->rule.tid &&
 	    (event->kind & (MARKER_BACKWARD | MARKER_UPDATE)))
 		steps->rule.kind = RULE_BATCH;
-	step_rule_feed(&steps->rule, event);
+	follow(steps, event);
 	if (steps->context.misjudged)
 		steps_replay(steps);
 }
@@ -249,6 +269,11 @@ void steps_freeze(struct steps *steps)
 		return;
 	steps->frozen = true;
 	vec_free(&steps->history);
+}
+
+bool steps_labels_overlap(const struct steps *steps)
+{
+	return steps->context.labels_overlap;
 }
 
 const char *steps_rule(const struct steps *steps)

@@ -37,6 +37,7 @@ struct marker_event {
 	uint8_t kind;
 	uint8_t inside; /* the kinds that are open around it on its thread */
 	bool is_end;
+	bool is_outlived;      /* by one of its kind that began inside it */
 	uint8_t outcome;       /* of a fetch that ends */
 	struct loop_site site; /* of one that begins */
 };
@@ -49,6 +50,8 @@ struct steps_listener {
 	/* A better rule was found: forget every boundary, as they are about to be told again. */
 	void (*restart)(void *context);
 	void *context;
+	/* Whether the thread is gone. May be NULL. */
+	bool (*has_ended)(void *context, uint32_t tid);
 };
 
 struct steps;
@@ -86,6 +89,9 @@ struct step_totals {
 };
 
 struct step_totals steps_totals(const struct steps *steps);
+
+/* Whether the labels of --step have overlapped, so that a step is not the time in one of them. */
+bool steps_labels_overlap(const struct steps *steps);
 
 /* NULL while there is none. Valid until the steps are destroyed. */
 const char *steps_rule(const struct steps *steps);

@@ -21,10 +21,6 @@
 #define LEARNING_NS (10 * NS_PER_S)
 #define LEARNING_LABELS 200
 
-/* With so many markers and no step for so long, the loop has moved to another thread. */
-#define ADRIFT_MARKERS 256
-#define ADRIFT_NS (60 * NS_PER_S)
-
 /* A loop fetches at a few places. */
 #define MAX_SITE_CALLS 4096
 
@@ -52,7 +48,6 @@ struct watch {
 
 	struct watched_step step; /* that is under way; it begins at 0 if that was not seen */
 	struct step_totals totals;
-	uint64_t markers, boundary_ns; /* the first since the second */
 	struct watch_counts counts;
 	uint32_t hits, lost;
 	uint64_t repaid_ns; /* when its share will have made up for the time that it has had */
@@ -76,8 +71,6 @@ static void on_boundary(void *context, struct moment at, struct step_role role)
 		watch->options.step(watch->options.context, step);
 	*step = (struct watched_step){.begin_ns = at.time_ns, .phase = role.phase};
 	watch->totals = totals;
-	watch->boundary_ns = at.time_ns;
-	watch->markers = 0;
 	watch->learning.idle_steps++;
 }
 
@@ -91,14 +84,9 @@ static void on_restart(void *context)
 	((struct watch *)context)->step.begin_ns = 0;
 }
 
-static void begin_steps(struct watch *watch)
+static bool has_ended(void *context, uint32_t tid)
 {
-	steps_destroy(&watch->steps);
-	watch->recorder.spans.steps = watch->steps =
-		steps_create((struct step_choice){.phases = ALL_PHASES, .is_live = true},
-			     (struct steps_listener){on_boundary, on_revise, on_restart, watch});
-	watch->step.begin_ns = watch->markers = 0;
-	watch->boundary_ns = clock_now_ns();
+	return !process_has_thread(((struct watch *)context)->probes.process, tid);
 }
 
 /* Returns whether the label's end will be seen. */
@@ -129,7 +117,6 @@ static void on_record(void *context, const struct rec_header *record)
 	if (is_marker && marker->lost_markers != watch->recorder.lost_markers)
 		watch->step.begin_ns = 0; /* it may be two */
 	watch->learning.idle_ends += is_marker && marker->role == SITE_LABEL_END;
-	watch->markers += is_marker;
 	recorder_handle(&watch->recorder, record);
 }
 
@@ -145,8 +132,10 @@ int watch_start(struct process *process, const struct watch_options *options, st
 
 	watch->options = *options;
 	watch->sites.max_calls = MAX_SITE_CALLS;
-	recorder_init_markers(&watch->recorder, NULL, &watch->sites, process);
-	begin_steps(watch);
+	watch->steps = steps_create(
+		(struct step_choice){.phases = ALL_PHASES, .is_live = true},
+		(struct steps_listener){on_boundary, on_revise, on_restart, watch, has_ended});
+	recorder_init_markers(&watch->recorder, watch->steps, &watch->sites, process);
 
 	int error = probes_init(&watch->probes, process, &probing);
 
@@ -245,8 +234,6 @@ static void follow(struct watch *watch)
 
 	drain(watch, now_ns);
 	tend_learning(watch, now_ns);
-	if (watch->markers > ADRIFT_MARKERS && now_ns > watch->boundary_ns + ADRIFT_NS)
-		begin_steps(watch);
 	if (watch->is_ready)
 		tend_sampler(watch);
 }

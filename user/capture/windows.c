@@ -203,8 +203,10 @@ static void begin_step(struct windows *windows, struct step_role role)
 	struct step *step = &windows->current;
 
 	windows->role = role;
-	*step = (struct step){
-		.begin_ns = windows->last.time_ns, .is_aside = role.is_aside, .phase = role.phase};
+	*step = (struct step){.begin_ns = windows->last.time_ns,
+			      .is_aside = role.is_aside,
+			      .phase = role.phase,
+			      .tid = role.tid};
 	if (!is_numbered(windows))
 		return;
 	follow_epochs(windows, role);
@@ -450,5 +452,7 @@ struct recording *windows_take(struct windows *windows, uint64_t now_ns, bool ru
 	vec_remove(&windows->queue, 0);
 	recording->unrecorded_steps = pace_count(pace_baseline(&windows->pace));
 	recording->unrecorded_step_ns = pace_percentile(pace_baseline(&windows->pace), 50);
+	recording->unrecorded_spread_ns = pace_percentile(pace_baseline(&windows->pace), 75) -
+					  pace_percentile(pace_baseline(&windows->pace), 25);
 	return recording;
 }

@@ -86,7 +86,7 @@ static void start_leg(struct courier *courier)
 
 	job.context = courier;
 	if (job.run && child_start(&courier->child, &job))
-		courier->has_failed = true;
+		courier->has_failed = courier->holds_back = true;
 }
 
 static void finish_leg(struct courier *courier)

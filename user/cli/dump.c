@@ -4,11 +4,16 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/targets.h"
 #include "target/snapshot.h"
+
+/* Ranks wait for each other in every step. One is late only if nothing moves for so long. */
+#define STANDSTILL_NS NS_PER_S
+#define LOOK_INTERVAL_US 50000
 
 static void say(const char *format, ...) PRINTF_LIKE(1);
 
@@ -100,19 +105,67 @@ static bool is_ahead(const struct snapshot *one, const struct snapshot *other)
 	       (other->collectives >= 0 && one->collectives > other->collectives);
 }
 
+static bool is_behind(const struct targets *targets, const struct snapshot *snapshots, size_t rank)
+{
+	const struct target *all = targets->list.items;
+
+	for (size_t other = 0; !snapshots[rank].collective && other < targets->list.count;
+	     other++) {
+		if (all[rank].cohort && all[other].cohort == all[rank].cohort &&
+		    is_ahead(&snapshots[other], &snapshots[rank]))
+			return true;
+	}
+	return false;
+}
+
+/* The counters of a rank that is behind may change while it works on and keeps the rest waiting. */
+static bool has_moved(const struct snapshot *before, struct process *process)
+{
+	cleanup(snapshot_deinit) struct snapshot now = {0};
+
+	if (snapshot_take(&now, process))
+		return true;
+	if (now.collectives >= 0 && before->collectives >= 0 &&
+	    now.collectives != before->collectives)
+		return true;
+	return before->collective &&
+	       (!now.collective || strcmp(now.collective, before->collective) != 0 ||
+		strcmp(now.counters, before->counters) != 0);
+}
+
+static bool job_moves(const struct targets *targets, const struct snapshot *snapshots,
+		      const struct cohort *cohort)
+{
+	for (uint64_t until_ns = clock_now_ns() + STANDSTILL_NS; clock_now_ns() < until_ns;) {
+		usleep(LOOK_INTERVAL_US);
+		for (size_t i = 0; i < targets->list.count; i++) {
+			struct target *target = &targets->list.items[i];
+
+			if (target->cohort == cohort && has_moved(&snapshots[i], &target->process))
+				return true;
+		}
+	}
+	return false;
+}
+
 static void write_verdicts(const struct targets *targets, const struct snapshot *snapshots)
 {
 	const struct target *all = targets->list.items;
 	size_t count = targets->list.count;
+	const struct cohort *judged = NULL;
+	bool moves = false, any_moves = false;
 
 	for (size_t i = 0; i < count; i++) {
-		bool others_wait = false;
+		bool seems_late = is_behind(targets, snapshots, i);
 
-		for (size_t other = 0; other < count; other++)
-			others_wait |= all[i].cohort && all[other].cohort == all[i].cohort &&
-				       is_ahead(&snapshots[other], &snapshots[i]);
-		write_verdict(&all[i], &snapshots[i], others_wait);
+		if (seems_late && all[i].cohort != judged) {
+			judged = all[i].cohort;
+			any_moves |= moves = job_moves(targets, snapshots, judged);
+		}
+		write_verdict(&all[i], &snapshots[i], seems_late && !moves);
 	}
+	if (any_moves)
+		say("the job is running: its ranks have moved on since");
 	if (all->job.rank >= 0 && all->job.world_size > (long)count)
 		say("%ld of the job's %ld ranks are not among these: they are on other nodes, were "
 		    "not named, or have ended",

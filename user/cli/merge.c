@@ -27,8 +27,8 @@ static void tell_offset(FILE *out, const struct merged_rank *rank, long first)
 			rank->rank, (double)rank->offset.offset_ns / 1e6, first,
 			rank->offset.matches);
 	else
-		log_warning("rank %ld shares no collectives with rank %ld, so its clock is left as "
-			    "it is",
+		log_warning("rank %ld shares no numbered collective or step with rank %ld, so the "
+			    "offset of its clock is not known, and its times are left as they are",
 			    rank->rank, first);
 }
 

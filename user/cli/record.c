@@ -1,17 +1,15 @@
 /* `profbpf record`: checks all that can be checked, then drives every capture from one loop. */
 #include <errno.h>
 
-#include "analysis/ranks.h"
 #include "base/console.h"
 #include "base/log.h"
 #include "base/revival.h"
 #include "capture/memory_guard.h"
 #include "capture/spool.h"
 #include "cli/commands.h"
+#include "cli/comparison.h"
 #include "cli/launch.h"
 #include "cli/targets.h"
-#include "output/screen.h"
-#include "output/traces.h"
 
 #define RUN_SEARCH_INTERVAL_MS 100
 #define LONGEST_STOP_NS (10 * NS_PER_S)
@@ -199,49 +197,6 @@ static void finish_deliveries(struct session *session)
 		events_wait(&session->events, -1);
 }
 
-struct comparison {
-	const struct session *session;
-	const struct cohort *cohort;
-};
-
-static int compare_in_child(void *context, int reply)
-{
-	const struct comparison *comparison = context;
-	const struct render_options options = {.table = comparison->session->options->table};
-	cleanup(traces_deinit) struct traces traces = {0};
-	cleanup_file FILE *out = fdopen(reply, "w");
-
-	log_set_level(LOG_ERROR); /* each trace's warnings have been shown */
-	vec_for_each (target, &comparison->session->targets.list) {
-		const char *path = target->saver.latest_trace;
-
-		if (target->cohort == comparison->cohort && path && !access(path, R_OK) &&
-		    traces_add(&traces, path, &options, false))
-			return -EIO;
-	}
-	if (!out || traces.reports.count < 2)
-		return 0;
-	ranks_find_straggler(traces.reports.items, traces.reports.count);
-	fputs("Across the ranks:\n", out);
-	screen_write_ranks(out, traces.reports.items, traces.reports.count);
-	return 0;
-}
-
-/* Only all ranks' traces together show which one the others wait for. */
-static void compare_ranks(const struct session *session, const struct cohort *cohort)
-{
-	struct child_job job = {.run = compare_in_child,
-				.context = &(struct comparison){session, cohort},
-				.user = &session->user,
-				.task = "comparing the ranks"};
-	cleanup_free char *text = NULL;
-	struct child child;
-
-	if (!session->options->quiet && !session->events.interrupts && !child_start(&child, &job) &&
-	    !child_finish(&child, true, &text, NULL))
-		console_write(STDOUT_FILENO, text);
-}
-
 /*
  * A script that starts its own ranks has torch before they exist. So until steps are seen, and once
  * more when they are, it is checked for those, and the captures begin anew if it has any.
@@ -308,8 +263,10 @@ static int profile(struct session *session)
 		if (targets_renew(&session->targets, session->options) || choose_targets(session))
 			return -EINVAL;
 	}
-	vec_for_each (cohort, &session->targets.cohorts)
-		compare_ranks(session, *cohort);
+	vec_for_each (cohort, &session->targets.cohorts) {
+		if (!session->options->quiet)
+			comparison_print(&session->targets, *cohort);
+	}
 	finish_deliveries(session);
 	vec_for_each (target, &session->targets.list) {
 		if (target->failed || !target->wrote)

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "analysis/packed_report.h"
 #include "base/console.h"
 #include "base/io.h"
 #include "base/log.h"
@@ -70,18 +71,28 @@ static char *name_for(const struct saver *saver, const struct recording *recordi
 			 is_trace && options->gzip ? ".gz" : "");
 }
 
+/* The child's reply is this, the text with a NUL, and then the packed report. */
+struct reply_head {
+	unsigned failed_formats;
+};
+
 static int render_in_child(void *context, int reply)
 {
 	const struct request *request = context;
-	FILE *text = fdopen(reply, "w");
+	cleanup(rendered_free) struct rendered rendered = {0};
+	cleanup_file FILE *out = fdopen(reply, "w");
+	cleanup_free char *text = NULL;
 
-	if (!text)
+	if (!out)
 		return log_error(-errno, "cannot hand over the table: %m");
-
-	int error = render_recording(request->recording, &request->options, request->scratch, text);
-
-	fclose(text);
-	return error;
+	if (render_recording(request->recording, &request->options, request->scratch, &rendered,
+			     &text))
+		return -EIO;
+	fwrite(&(struct reply_head){rendered.failed_formats}, sizeof(struct reply_head), 1, out);
+	fwrite(text, strlen(text) + 1, 1, out);
+	if (!request->options.quiet)
+		report_pack(out, &rendered.report);
+	return 0;
 }
 
 static void forget(struct saver *saver)
@@ -97,7 +108,8 @@ static void forget(struct saver *saver)
 	}
 }
 
-static int create_files(struct saver *saver, const struct recording *recording)
+/* A file that cannot be made takes neither the others nor the table with it. */
+static void create_files(struct saver *saver, const struct recording *recording)
 {
 	const struct destination *destination = saver->destination;
 	uint64_t time_ns = clock_wall_ns();
@@ -114,12 +126,13 @@ static int create_files(struct saver *saver, const struct recording *recording)
 		int error =
 			saved->is_oversized ? 0 : outfile_create(&saved->file, &destination->dir);
 
-		if (error)
-			return error;
+		if (error) {
+			saver->error = error;
+			continue;
+		}
 		saved->name = name_for(saver, recording, time_ns, format);
 		saved->path = outdir_path_of(&destination->dir, saved->name);
 	}
-	return 0;
 }
 
 static int start_child(struct saver *saver, const struct recording *recording)
@@ -163,7 +176,7 @@ static int start_child(struct saver *saver, const struct recording *recording)
 void saver_deinit(struct saver *saver)
 {
 	head_start_deinit(&saver->head_start);
-	free(saver->latest_trace);
+	free(saver->report);
 }
 
 void saver_expect(struct saver *saver, struct backlog backlog)
@@ -173,10 +186,10 @@ void saver_expect(struct saver *saver, struct backlog backlog)
 
 int saver_start(struct saver *saver, const struct recording *recording)
 {
-	int error = create_files(saver, recording);
+	saver->error = 0;
+	create_files(saver, recording);
 
-	if (!error)
-		error = start_child(saver, recording);
+	int error = start_child(saver, recording);
 	if (error)
 		forget(saver);
 	return error;
@@ -235,27 +248,42 @@ static int commit(struct saver *saver, enum format format)
 		return error;
 	if (!destination->upload.url)
 		console_write(STDOUT_FILENO, line);
-	if (format == FORMAT_CHROME && !destination->upload.url) {
-		free(saver->latest_trace);
-		saver->latest_trace = xstrdup(saved->path);
-	}
 	courier_add(saver->courier, destination, saved->name);
 	return 0;
 }
 
+static int finish(struct saver *saver, const char *reply, size_t size)
+{
+	const char *text = reply + sizeof(struct reply_head);
+	struct reply_head head;
+
+	if (size <= sizeof(head) || strlen(text) >= size - sizeof(head))
+		return log_error(-EIO, "writing the trace failed: its table was cut short");
+	memcpy(&head, reply, sizeof(head));
+	log_clear_status();
+	console_write(STDOUT_FILENO, text);
+	free(saver->report);
+	saver->report_size = size - sizeof(head) - strlen(text) - 1;
+	saver->report = memcpy(xcalloc(saver->report_size + 1, 1), strchr(text, '\0') + 1,
+			       saver->report_size);
+	for (int format = 0; format < FORMAT_COUNT; format++) {
+		if (saver->files[format].name &&
+		    (head.failed_formats & 1U << format || commit(saver, format)))
+			saver->error = -EIO;
+	}
+	return saver->error;
+}
+
 int saver_poll(struct saver *saver)
 {
-	cleanup_free char *text = NULL;
-	int error = child_finish(&saver->child, false, &text, NULL);
+	cleanup_free char *reply = NULL;
+	size_t size = 0;
+	int error = child_finish(&saver->child, false, &reply, &size);
 
 	if (error == -EAGAIN)
 		return error;
-	if (!error) {
-		log_clear_status();
-		console_write(STDOUT_FILENO, text);
-	}
-	for (int format = 0; format < FORMAT_COUNT && !error; format++)
-		error = saver->files[format].name ? commit(saver, format) : 0;
+	if (!error)
+		error = finish(saver, reply, size);
 	forget(saver);
 	return error;
 }

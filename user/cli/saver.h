@@ -10,7 +10,8 @@ struct saver {
 	const struct job *job;
 	struct courier *courier;
 
-	char *latest_trace; /* its path, or NULL */
+	char *report; /* the latest, packed; it is untrusted */
+	size_t report_size;
 	struct head_start head_start;
 	struct child child;
 	struct saved_file {
@@ -18,6 +19,7 @@ struct saver {
 		char *name, *path; /* NULL if this format is not wanted */
 		bool is_oversized;
 	} files[FORMAT_COUNT];
+	int error; /* in creating one of those */
 };
 
 void saver_deinit(struct saver *saver);

@@ -130,10 +130,12 @@ static int write_findings(void *context, int reply)
 	screen_write(text, traces.reports.items, traces.paths.items[0]);
 	if (traces.reports.count > 1)
 		screen_write_ranks(text, traces.reports.items, traces.reports.count);
-	vec_for_each (report, &traces.reports)
-		dprintf(reply, "%d %f\n", report->pid,
-			(double)launches_in(report) * (double)NS_PER_S /
-				(double)max_u64(1, report->window_ns));
+	vec_for_each (report, &traces.reports) {
+		if (report->summary.whole_steps)
+			dprintf(reply, "%d %f\n", report->pid,
+				(double)launches_in(report) * (double)report->mean_step_ns /
+					(double)max_u64(1, report->window_ns));
+	}
 	return fflush(json) || fflush(text) ? -ENOSPC : 0;
 }
 

@@ -33,8 +33,8 @@ struct errand {
 	const char *description; /* the JSON members that are stored with it */
 };
 
-/* The reply is one of these. After the first, a line for each trace: its pid, and launches a
- * second. */
+/* The reply is one of these. After the first, a line for each trace: its pid, and launches in each
+ * step. */
 #define ERRAND_STORED '+'
 #define ERRAND_FAILED '-' /* and why */
 

@@ -145,7 +145,12 @@ static double throttled(struct resident *trainer)
 
 static double launch_rate(struct resident *trainer)
 {
-	return trainer->launches_per_second < 0 ? NAN : trainer->launches_per_second;
+	uint64_t step_ns = tempo_step_ns(&trainer->tempo);
+
+	/* A capture slows its steps down, so its own rate is not the job's. */
+	return trainer->launches_per_step < 0 || !step_ns
+		       ? NAN
+		       : trainer->launches_per_step * (double)NS_PER_S / (double)step_ns;
 }
 
 static double capture_cost(struct resident *trainer)
@@ -178,7 +183,8 @@ static const struct {
 	 queued},
 	{"profbpf_throttled_seconds_total", "Time that the trainer's cgroup was throttled.",
 	 throttled},
-	{"profbpf_gpu_launches_per_second", "Kernel and graph launches in the latest capture.",
+	{"profbpf_gpu_launches_per_second",
+	 "Kernel and graph launches in a step of the latest capture, at the present pace.",
 	 launch_rate},
 	{"profbpf_capture_cost_seconds_total", "Measured time that captures have cost the trainer.",
 	 capture_cost},

@@ -123,7 +123,7 @@ static void on_found(void *context, struct process *process, const struct proces
 				      clock_now_ns(),
 				      .kind = kind_of(process, stat),
 				      .ancestors = {stat->parent},
-				      .launches_per_second = -1};
+				      .launches_per_step = -1};
 	if (identity_read(&resident->identity, process) || node->residents.count == MAX_RESIDENTS) {
 		node->failures += node->residents.count == MAX_RESIDENTS;
 		forget(resident);

@@ -47,8 +47,9 @@ struct resident {
 
 	struct budget budget;
 	uint64_t planned_ns, slow_handled_ns, stop_handled_ns;
-	bool was_asked_for;	    /* its latest capture */
-	double launches_per_second; /* in that; -1 if unknown */
+	uint64_t dump_retry_ns, dump_pause_ns; /* after a dump has failed */
+	bool was_asked_for;		       /* its latest capture */
+	double launches_per_step;	       /* in that; -1 if unknown */
 };
 
 struct node_options {

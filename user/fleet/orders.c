@@ -15,6 +15,11 @@
 
 #define FAILURES_KEPT_NS (600 * NS_PER_S)
 #define MAX_ORDERS 256
+/* One that takes this much longer than its window is stuck, as on a hung mount. */
+#define OVERDUE_NS (45 * NS_PER_S)
+/* Before a failed dump is tried again. The pause doubles each time. */
+#define FIRST_DUMP_PAUSE_NS (2 * NS_PER_S)
+#define LONGEST_DUMP_PAUSE_NS (600 * NS_PER_S)
 
 const char *const ORDER_REASON_NAMES[ORDER_REASONS] = {"periodic", "slow", "stopped", "http",
 						       "tensorboard"};
@@ -42,7 +47,8 @@ static size_t count_running(const struct orders *orders, bool were_asked_for)
 	size_t count = 0;
 
 	vec_for_each (order, &orders->list)
-		count += !order->failure && (order->reason >= ORDER_HTTP) == were_asked_for;
+		count += !order->failure && clock_now_ns() < order->overdue_ns &&
+			 (order->reason >= ORDER_HTTP) == were_asked_for;
 	return count;
 }
 
@@ -124,13 +130,34 @@ static char *pids_of(const struct order *order)
 	return text_buffer_close(&buffer);
 }
 
+/* The job's first rank keeps track of its dumps. */
+static void follow_dump(const struct orders *orders, const struct order *order, bool is_stored)
+{
+	struct resident *leader = node_find(orders->node, order->members.items->pid);
+
+	if (!leader || order->reason != ORDER_STOPPED)
+		return;
+	if (is_stored) {
+		leader->dump_pause_ns = 0;
+		return;
+	}
+	leader->stop_handled_ns = 0;
+	leader->dump_pause_ns = min_u64(max_u64(2 * leader->dump_pause_ns, FIRST_DUMP_PAUSE_NS),
+					LONGEST_DUMP_PAUSE_NS);
+	leader->dump_retry_ns = clock_now_ns() + leader->dump_pause_ns;
+}
+
 static int start(struct orders *orders, const resident_list *ranks, enum order_reason reason,
 		 const struct errand_plan *plan, char **ret)
 {
 	const struct resident *first = ranks->items[0];
 	uint64_t now_ns = clock_now_ns(), wall_ns = max_u64(plan->start_wall_ns, clock_wall_ns());
-	struct order order = {id_for(wall_ns, first->process.pid, reason), reason,
-			      first->identity.uid, .is_dump = plan->is_dump,
+	struct order order = {id_for(wall_ns, first->process.pid, reason),
+			      reason,
+			      first->identity.uid,
+			      .is_dump = plan->is_dump,
+			      .overdue_ns = now_ns + (wall_ns - min_u64(wall_ns, clock_wall_ns())) +
+					    plan->duration_ns + OVERDUE_NS,
 			      .deadline_ns =
 				      now_ns + MAX_DELAY_NS + plan->duration_ns + PATIENCE_NS};
 
@@ -146,6 +173,7 @@ static int start(struct orders *orders, const resident_list *ranks, enum order_r
 	vec_push(&orders->list, order);
 	if (error) {
 		orders->failed[reason]++;
+		follow_dump(orders, &order, false);
 		store_adopt(orders->store, order.id);
 		forget(orders, orders->list.count - 1);
 		*ret = xstrdup("the service cannot start it; its log says why");
@@ -205,7 +233,7 @@ static void note_rates(const struct orders *orders, const struct order *order, c
 		vec_for_each (member, &order->members) {
 			if (trainer && member->pid == pid &&
 			    member->start_ticks == trainer->start_ticks)
-				trainer->launches_per_second = strtod(line, NULL);
+				trainer->launches_per_step = strtod(line, NULL);
 		}
 	}
 }
@@ -223,6 +251,7 @@ static void finish(struct orders *orders, size_t index, char *reply)
 		if (trainer && !order->is_dump)
 			tempo_end_meter(&trainer->tempo, now_ns);
 	}
+	follow_dump(orders, order, stored);
 	if (!stored) {
 		order->failure = xstrdup(reply && *reply == ERRAND_FAILED
 						 ? reply + 1

@@ -25,6 +25,7 @@ struct order {
 	VEC(struct dated_pid) members;
 	struct child child;
 	bool is_dump, is_interrupted;
+	uint64_t overdue_ns;  /* from then on it holds up no other job's order */
 	uint64_t deadline_ns; /* for its end; once it has failed, for forgetting it */
 	char *failure;	      /* NULL while it runs */
 };

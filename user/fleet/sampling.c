@@ -1,5 +1,7 @@
 #include "fleet/sampling.h"
 
+#include <errno.h>
+
 #include "base/log.h"
 #include "fleet/listing.h"
 
@@ -38,8 +40,9 @@ static bool affords(const struct sampling *sampling, const resident_list *ranks,
 	return all;
 }
 
-static bool place(const struct sampling *sampling, const struct resident *trainer,
-		  enum order_reason reason, uint64_t start_wall_ns)
+/* -EBUSY if it must wait for another, and otherwise as orders_place(). */
+static int place(const struct sampling *sampling, const struct resident *trainer,
+		 enum order_reason reason, uint64_t start_wall_ns)
 {
 	struct errand_plan plan = sampling->orders->options->plan;
 	cleanup_free char *answer = NULL;
@@ -48,9 +51,8 @@ static bool place(const struct sampling *sampling, const struct resident *traine
 	plan.duration_ns = plan.is_dump ? 0 : plan.duration_ns;
 	plan.start_wall_ns = start_wall_ns;
 	if (orders_has_unasked(sampling->orders) || orders_covers(sampling->orders, trainer))
-		return false;
-	orders_place(sampling->orders, trainer, reason, &plan, &answer);
-	return true;
+		return -EBUSY;
+	return orders_place(sampling->orders, trainer, reason, &plan, &answer);
 }
 
 /* One dump for each stop, when the last rank has stopped too. */
@@ -68,7 +70,8 @@ static void dump_if_stopped(const struct sampling *sampling, const resident_list
 			return;
 		latest_ns = max_u64(latest_ns, tempo->latest_ns);
 	}
-	if (latest_ns > leader->stop_handled_ns && place(sampling, leader, ORDER_STOPPED, 0))
+	if (latest_ns > leader->stop_handled_ns && now_ns >= leader->dump_retry_ns &&
+	    !place(sampling, leader, ORDER_STOPPED, 0))
 		leader->stop_handled_ns = latest_ns;
 }
 
@@ -83,7 +86,7 @@ static void capture_if_slow(const struct sampling *sampling, const resident_list
 		has_turned |= (*rank)->tempo.is_slow &&
 			      (*rank)->tempo.turned_slow_ns > leader->slow_handled_ns;
 	if (has_turned && affords(sampling, ranks, 1) &&
-	    place(sampling, leader, ORDER_SLOW, start_ns))
+	    place(sampling, leader, ORDER_SLOW, start_ns) != -EBUSY)
 		leader->slow_handled_ns = clock_now_ns();
 }
 
@@ -101,7 +104,7 @@ static void capture_if_due(struct sampling *sampling, const resident_list *ranks
 		return;
 	leader->planned_ns = start_ns;
 	if (affords(sampling, ranks, PERIODIC_NEEDS) &&
-	    !place(sampling, leader, ORDER_PERIODIC, start_ns))
+	    place(sampling, leader, ORDER_PERIODIC, start_ns) == -EBUSY)
 		sampling->skipped++;
 }
 

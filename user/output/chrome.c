@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "base/version.h"
 #include "output/chrome_tracks.h"
 
@@ -38,7 +39,9 @@ static void write_profbpf_block(FILE *out, const struct timeline *timeline,
 	else
 		fputs("null", out);
 	fprintf(out, ", \"unrecorded_steps\": %zu", recording->unrecorded_steps);
+	fprintf(out, ", \"unrecorded_step_ns\": %" PRIu64, recording->unrecorded_step_ns);
 	fprintf(out, ", \"loop_thread\": %" PRIu32, recording->loop_tid);
+	fprintf(out, ", \"unseen_gpu\": %s", recording->has_unseen_gpu ? "true" : "false");
 	chrome_write_caveats(out, summary);
 	fputs("},\n", out);
 }
@@ -141,6 +144,26 @@ static void write_memory(struct chrome_events *events, const struct span *span)
 	batch_add_text(batch, "}},\n");
 }
 
+/* The agent sees a collective end a moment after the probe that reads its number. 0 for none. */
+static uint64_t number_of(const struct timeline *timeline, const struct span *span)
+{
+	uint64_t number = 0, nearest_ns = NS_PER_MS;
+
+	if (!timeline->recording->numbered_collectives.count || (span->flags & SPAN_CUT_END) ||
+	    !starts_with(names_get(&timeline->names, span->name)->text, "gloo:"))
+		return 0;
+	vec_for_each (end, &timeline->recording->numbered_collectives) {
+		uint64_t apart_ns =
+			max_u64(end->time_ns, span->end_ns) - min_u64(end->time_ns, span->end_ns);
+
+		if (apart_ns < nearest_ns) {
+			nearest_ns = apart_ns;
+			number = end->number;
+		}
+	}
+	return number;
+}
+
 static void write_span(struct chrome *chrome, const struct span *span, struct work work)
 {
 	struct chrome_events *events = &chrome->events;
@@ -148,6 +171,7 @@ static void write_span(struct chrome *chrome, const struct span *span, struct wo
 	struct track thread = chrome_thread(events, span->tid);
 	struct batch *batch = &events->batch;
 	uint32_t id = timeline->owners.count;
+	uint64_t number = number_of(timeline, span);
 
 	chrome_begin_span(events, category(span, names_get(&timeline->names, span->name)),
 			  span->name, thread, span->begin_ns, span->end_ns);
@@ -155,6 +179,8 @@ static void write_span(struct chrome *chrome, const struct span *span, struct wo
 			 "\"External id\": ", span->kind == SPAN_CUDA ? span->cuda.owner : id);
 	if (span->kind != SPAN_CUDA)
 		batch_add_number(batch, ", \"Record function id\": 0, \"Ev Idx\": ", id - 1);
+	if (number)
+		batch_add_number(batch, ", \"" COLLECTIVE_NUMBER "\": ", number);
 	chrome_args_write(&chrome->args, batch, span, work);
 	batch_add_text(batch, "}},\n");
 	if ((span->kind == SPAN_OPERATOR || span->kind == SPAN_NODE) &&

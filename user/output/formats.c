@@ -37,10 +37,10 @@ static int write_second(FILE *out, void *context)
 
 /* Chrome's format goes to a scratch file if it is wanted only for the sake of another. */
 int render_recording(const struct recording *recording, const struct render_options *wanted,
-		     const int scratch[RENDER_SCRATCH_FILES], FILE *text)
+		     const int scratch[RENDER_SCRATCH_FILES], struct rendered *ret, char **text)
 {
 	cleanup(timeline_deinit) struct timeline timeline;
-	cleanup(rendered_free) struct rendered rendered = {0};
+	struct text_buffer buffer;
 	cleanup_free char *title =
 		xasprintf("pid %d, cycle %" PRIu64, recording->pid, recording->cycle + 1);
 	struct render_options options = *wanted;
@@ -54,19 +54,26 @@ int render_recording(const struct recording *recording, const struct render_opti
 			*chrome = (struct render_file){.path = io_scratch_directory(),
 						       .fd = scratch[1]};
 	}
-	error = render_timeline(&timeline, &options, title, &rendered);
-	for (enum format format = 0; format < FORMAT_COUNT && !error; format++) {
-		if (format_is_from_chrome(format) && options.files[format].path)
-			error = render_into(&options.files[format], false, write_second,
-					    &(struct second_format){format, chrome, scratch + 2});
-	}
-	if (error)
+	if (render_timeline(&timeline, &options, title, ret))
 		return -EIO;
-	vec_for_each (warning, &rendered.report.summary.warnings)
+	for (enum format format = 0; format < FORMAT_COUNT; format++) {
+		if (!format_is_from_chrome(format) || !options.files[format].path)
+			continue;
+		if (ret->failed_formats & 1U << FORMAT_CHROME)
+			ret->failed_formats |= 1U << format;
+		else
+			render_format(ret, &options, format, write_second,
+				      &(struct second_format){format, chrome, scratch + 2});
+	}
+	vec_for_each (warning, &ret->report.summary.warnings)
 		log_warning("pid %d: %s", recording->pid, *warning);
-	if (options.quiet)
-		return 0;
-	fputs(rendered.tables, text);
-	screen_write(text, &rendered.report, title);
+
+	FILE *out = text_buffer_open(&buffer);
+
+	if (!options.quiet) {
+		fputs(ret->tables, out);
+		screen_write(out, &ret->report, title);
+	}
+	*text = text_buffer_close(&buffer);
 	return 0;
 }

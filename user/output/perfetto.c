@@ -4,11 +4,13 @@
  */
 #include "output/perfetto.h"
 
+#include <inttypes.h>
+
 #include "base/io.h"
 #include "base/log.h"
 #include "base/names.h"
 #include "output/encodings.h"
-#include "timeline/file/trace_file.h"
+#include "timeline/file/event_pairs.h"
 #include "timeline/nester.h"
 
 #define MAX_INTERNED_BYTES (32U << 20)
@@ -315,7 +317,11 @@ int perfetto_convert(int trace, const char *path, FILE *out, const int scratch[2
 	struct converter converter = {out, .earliest_ns = UINT64_MAX};
 	const struct trace_visitor visitor = {on_member, on_event, &converter};
 	int error = encodings_init(&converter.encodings, scratch);
-	int status = error ? 0 : trace_file_read(trace, path, &visitor);
+	uint64_t unpaired = 0;
+	int status = error ? 0 : trace_file_read_paired(trace, path, &visitor, &unpaired);
+
+	if (unpaired)
+		log_warning("%s: %" PRIu64 " " UNPAIRED_WARNING, path, unpaired);
 
 	add_block(&converter);
 	if (!error)

@@ -1,6 +1,7 @@
 #include "output/render.h"
 
 #include "base/io.h"
+#include "base/log.h"
 #include "output/addenda.h"
 #include "output/chrome.h"
 #include "output/stack_formats.h"
@@ -18,7 +19,8 @@ struct rendering {
 	struct call_tree tree;
 	struct activity activity;
 	struct step_picture picture;
-	bool needs_tree, needs_pictures;
+	bool needs_tree, needs_pictures, has_read;
+	int read_error;
 	enum format format; /* that is being written */
 };
 
@@ -49,8 +51,8 @@ static int read_spans(struct rendering *rendering, struct chrome *chrome)
 	struct span span;
 	int status = 0;
 
-	while (!(chrome && ferror_unlocked(chrome->events.batch.out)) &&
-	       (status = timeline_next(rendering->timeline, &span)) > 0) {
+	rendering->has_read = true;
+	while ((status = timeline_next(rendering->timeline, &span)) > 0) {
 		struct work work = flop_counter_add(&rendering->flops, &span);
 
 		op_stats_add(&rendering->operators, &span, work);
@@ -61,10 +63,10 @@ static int read_spans(struct rendering *rendering, struct chrome *chrome)
 			call_tree_add(&rendering->tree, &span);
 		if (rendering->needs_pictures)
 			step_picture_add(&rendering->picture, &span);
-		if (chrome)
+		if (chrome && !ferror_unlocked(chrome->events.batch.out))
 			chrome_add(chrome, &span, work);
 	}
-	return status < 0 ? io_report_scratch(status) : 0;
+	return rendering->read_error = status < 0 ? io_report_scratch(status) : 0;
 }
 
 static int read_spans_into_trace(FILE *out, void *context)
@@ -134,6 +136,19 @@ static void conclude(struct rendering *rendering)
 	result->pictures.flame_graph = text_buffer_close(&buffer);
 }
 
+void render_format(struct rendered *rendered, const struct render_options *options,
+		   enum format format, int (*write)(FILE *out, void *context), void *context)
+{
+	const struct render_file *file = &options->files[format];
+	bool gzip = format == FORMAT_CHROME ? options->gzip : format == FORMAT_PPROF;
+
+	if (!file->path || !render_into(file, gzip, write, context))
+		return;
+	rendered->failed_formats |= 1U << format;
+	if (file->fd != STDOUT_FILENO && ftruncate(file->fd, 0))
+		log_debug("cannot empty %s: %m", file->path);
+}
+
 int render_timeline(struct timeline *timeline, const struct render_options *options,
 		    const char *title, struct rendered *ret)
 {
@@ -154,17 +169,13 @@ int render_timeline(struct timeline *timeline, const struct render_options *opti
 	activity_init(&rendering->activity, timeline);
 	step_picture_init(&rendering->picture, timeline, rendering->summary.median_step_ns);
 
-	int error = files[FORMAT_CHROME].path ? render_into(&files[FORMAT_CHROME], options->gzip,
-							    read_spans_into_trace, rendering)
-					      : read_spans(rendering, NULL);
-
-	if (!error)
-		conclude(rendering);
-	for (size_t i = 0; i < ARRAY_SIZE(AFTERWARDS) && !error; i++) {
+	render_format(ret, options, FORMAT_CHROME, read_spans_into_trace, rendering);
+	if (rendering->has_read ? rendering->read_error : read_spans(rendering, NULL))
+		return rendering->read_error;
+	conclude(rendering);
+	for (size_t i = 0; i < ARRAY_SIZE(AFTERWARDS); i++) {
 		rendering->format = AFTERWARDS[i];
-		if (files[AFTERWARDS[i]].path)
-			error = render_into(&files[AFTERWARDS[i]], AFTERWARDS[i] == FORMAT_PPROF,
-					    write_format, rendering);
+		render_format(ret, options, AFTERWARDS[i], write_format, rendering);
 	}
-	return error;
+	return 0;
 }

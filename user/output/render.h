@@ -35,13 +35,19 @@ struct rendered {
 	struct report report;
 	char *tables;
 	struct pictures pictures;
+	unsigned failed_formats; /* a bit for each whose file could not be written */
 };
 
 void rendered_free(struct rendered *rendered);
 
 /*
- * Warnings and failures go to the log. A saved trace gives neither Chrome's format nor those made
- * from it this way, as its timeline lacks some of what the file has.
+ * Fails only if the timeline cannot be read: a file that fails leaves the rest whole. Warnings and
+ * failures go to the log. A saved trace gives neither Chrome's format nor those made from it this
+ * way, as its timeline lacks some of what the file has.
  */
 int render_timeline(struct timeline *timeline, const struct render_options *options,
 		    const char *title, struct rendered *ret);
+
+/* Runs the writer of one format. A file that fails is emptied, to leave its room to the others. */
+void render_format(struct rendered *rendered, const struct render_options *options,
+		   enum format format, int (*write)(FILE *out, void *context), void *context);

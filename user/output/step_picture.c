@@ -76,7 +76,10 @@ void step_picture_add(struct step_picture *picture, const struct span *span)
 		return;
 	box.colour = markup_colour(span->kind);
 	add_box(picture,
-		span->tid == picture->timeline->recording->loop_tid ? ROWS_LOOP : ROWS_THREAD, box);
+		span->tid == recording_loop_thread(picture->timeline->recording, span->begin_ns)
+			? ROWS_LOOP
+			: ROWS_THREAD,
+		box);
 }
 
 static void add_states(struct step_picture *picture)
@@ -85,7 +88,8 @@ static void add_states(struct step_picture *picture)
 					      "#e4e4e4", "#d9b8e6", "#a9cdf0"};
 
 	vec_for_each (stretch, &picture->timeline->tracks.stretches) {
-		if (stretch->tid != picture->timeline->recording->loop_tid ||
+		if (stretch->tid != recording_loop_thread(picture->timeline->recording,
+							  stretch->begin_ns) ||
 		    stretch->kind == STRETCH_SAMPLE)
 			continue;
 

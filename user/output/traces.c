@@ -33,7 +33,7 @@ static int read_trace(const char *path, const struct render_options *options, bo
 	error = render_timeline(&trace.timeline, options, basename(path), ret);
 	vec_for_each (warning, &ret->report.summary.warnings)
 		log_warning("%s: %s", path, *warning);
-	return error;
+	return ret->failed_formats ? -EIO : error;
 }
 
 /* Takes over what was rendered. */

@@ -13,7 +13,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "output/xplanes.h"
-#include "timeline/file/trace_file.h"
+#include "timeline/file/event_pairs.h"
 #include "timeline/timeline.h"
 
 #define MAX_OWNERS (1U << 20)
@@ -306,14 +306,18 @@ static int finish(struct converter *converter, bool is_cut, FILE *out)
 
 static int read_twice(struct converter *converter, int trace, const char *path)
 {
-	int status = trace_file_read(trace, path,
-				     &(struct trace_visitor){skip_member, survey, converter});
+	uint64_t unpaired;
+	int status = trace_file_read_paired(
+		trace, path, &(struct trace_visitor){skip_member, survey, converter}, &unpaired);
 
 	if (status < 0)
 		return status;
 	if (lseek(trace, 0, SEEK_SET))
 		return log_error(-ESPIPE, "%s is no file, and xspace needs to read it twice", path);
-	return trace_file_read(trace, path, &(struct trace_visitor){on_member, encode, converter});
+	if (unpaired)
+		log_warning("%s: %" PRIu64 " " UNPAIRED_WARNING, path, unpaired);
+	return trace_file_read_paired(
+		trace, path, &(struct trace_visitor){on_member, encode, converter}, &unpaired);
 }
 
 int xspace_convert(int trace, const char *path, FILE *out, const int scratch[2])

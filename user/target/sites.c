@@ -95,10 +95,13 @@ static uint32_t gloo_arguments(const struct elf_file *elf, const char *symbol)
 			!!strstr(symbol, "6OpTypeEm") + !!strstr(symbol, "6chrono");
 	uint32_t registers = elf_file_machine(elf) == EM_X86_64 ? 6 : REGISTER_WORDS;
 
+	uint32_t number = word - 1 - !!strstr(symbol, "6chrono");
+
 	if (!strstr(symbol, "PKcRK") || word + 1 == registers)
 		return 0;
 	return (word < registers ? word : REGISTER_WORDS + word - registers) |
-	       (strstr(symbol, "3c108optional") ? GLOO_FLAG_FIRST : 0);
+	       (strstr(symbol, "3c108optional") ? GLOO_FLAG_FIRST : 0) |
+	       (strstr(symbol, "6OpTypeEm") ? number << GLOO_NUMBER_SHIFT : 0);
 }
 
 static void add_marker(struct sites *sites, const struct elf_file *elf,

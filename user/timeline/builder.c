@@ -271,7 +271,7 @@ static void add_steps(struct timeline *timeline)
 		timeline_place(timeline, &(struct span){
 						 .begin_ns = step->begin_ns,
 						 .end_ns = step->end_ns,
-						 .tid = timeline->recording->loop_tid,
+						 .tid = step->tid ?: timeline->recording->loop_tid,
 						 .name = timeline_add_name(timeline, name),
 						 .kind = SPAN_STEP,
 						 .flags = (step->whole ? 0 : SPAN_CUT_END) |

@@ -6,27 +6,11 @@
 #define MAX_GAPS 1000
 #define MAX_INPUT_BYTES (64U << 20)
 
-/* The first that ends after `time_ns`, or NULL. */
-static const struct step *next_step(const struct recording *recording, uint64_t time_ns)
-{
-	size_t low = 0, high = recording->steps.count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (recording->steps.items[middle].end_ns <= time_ns)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low < recording->steps.count ? &recording->steps.items[low] : NULL;
-}
-
 /* The first beginning or end of a step that lies after `time_ns`. */
 static uint64_t next_step_edge(struct timeline *timeline, uint64_t time_ns)
 {
 	if (time_ns < timeline->unbroken_from_ns || time_ns >= timeline->unbroken_to_ns) {
-		const struct step *step = next_step(timeline->recording, time_ns);
+		const struct step *step = recording_next_step(timeline->recording, time_ns);
 
 		timeline->unbroken_from_ns = time_ns;
 		timeline->unbroken_to_ns = !step		      ? NEVER
@@ -38,7 +22,7 @@ static uint64_t next_step_edge(struct timeline *timeline, uint64_t time_ns)
 
 const struct step *timeline_step_at(const struct timeline *timeline, uint64_t time_ns)
 {
-	const struct step *step = next_step(timeline->recording, time_ns);
+	const struct step *step = recording_next_step(timeline->recording, time_ns);
 
 	return step && step->begin_ns <= time_ns ? step : NULL;
 }
@@ -69,7 +53,7 @@ void timeline_place(struct timeline *timeline, struct span *span)
 		span->end_ns = end_ns;
 		span->flags |= SPAN_CUT_END;
 	}
-	while (span->tid == recording->loop_tid &&
+	while (span->tid == recording_loop_thread(recording, span->begin_ns) &&
 	       next_step_edge(timeline, span->begin_ns) < span->end_ns) {
 		struct span rest = span_split(span, next_step_edge(timeline, span->begin_ns));
 

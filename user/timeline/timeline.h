@@ -12,6 +12,11 @@
 
 #define BACKWARD_NAME "autograd::backward"
 #define STEP_PREFIX "ProfilerStep#"
+#define COLLECTIVE_NUMBER "Collective number"
+
+#define FRUITLESS_LAUNCHES                                                                         \
+	"the GPU's work for %" PRIu64 " launches that have no kernel: they failed, were captured " \
+	"into a graph, or were not reported"
 
 struct gap {
 	uint64_t time_ns;

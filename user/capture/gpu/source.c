@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "capture/gpu/policy.h"
 #include "target/cuda_api.h"
+#include "target/mappings.h"
 
 /* A window waits this long for a trainer with the driver to make its first call. */
 #define FIRST_CALL_NS NS_PER_S
@@ -280,20 +281,45 @@ static const char *why_no_timeline(const struct gpu_source *gpu)
 	return gpu->refusal ? gpu->refusal : "no CUDA call had returned when the window began";
 }
 
+/* ROCm's and Intel's drivers, which have no probes here, map these devices into a process. */
+static bool uses_other_gpu(const struct process *process)
+{
+	cleanup(mappings_free) struct mappings mappings;
+
+	mappings_read(process, &mappings);
+	vec_for_each (mapping, &mappings.list) {
+		if (starts_with(mapping->path, "/dev/kfd") ||
+		    starts_with(mapping->path, "/dev/dri/"))
+			return true;
+	}
+	return false;
+}
+
 void gpu_source_close_window(struct gpu_source *gpu, struct recording *recording)
 {
+	const struct process *process = gpu->launches.probes->process;
+	bool is_of_other_make = !gpu->used_since_ns && uses_other_gpu(process);
 	const struct cupti_session *cupti = &gpu->cupti;
 
 	recording->gpu.is_pending = cupti->began_ns &&
 				    cupti->began_ns <= recording->begin.time_ns &&
 				    recording->begin.time_ns < cupti->ended_ns;
+	recording->has_unseen_gpu =
+		is_of_other_make ||
+		(!gpu->is_enabled && process_has_library(process, GPU_DRIVER) > 0);
+	messages_add_if(&recording->not_measured,
+			recording->has_unseen_gpu &&
+				gpu->launches.probes->options.programs.content.with_flops,
+			"FLOP/s: the operators may only have launched their work on a GPU");
 	if (gpu->is_enabled) {
 		launch_probes_look(&gpu->launches, true);
 		launch_probes_describe(&gpu->launches, recording);
 	}
 	if (!recording->gpu.is_pending)
 		vec_push(&recording->not_measured,
-			 xasprintf("GPU timeline: %s", why_no_timeline(gpu)));
+			 xasprintf("GPU timeline: %s", is_of_other_make
+							       ? "only NVIDIA's GPUs are recorded"
+							       : why_no_timeline(gpu)));
 	messages_add_if(
 		&recording->warnings, !recording->gpu.is_pending && is_in_use(gpu) && !gpu->refusal,
 		"this window has launch probes only: it began before CUPTI could be started");

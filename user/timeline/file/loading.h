@@ -18,6 +18,10 @@ struct loading {
 	uint64_t gpu_begin_ns, gpu_end_ns;
 	size_t name_bytes;
 	uint64_t unsound; /* events that were left out for their times */
+	uint64_t unpaired, launch_count;
+	struct names unread_categories; /* the first few */
+	uint64_t unread;
+	bool lists_devices, has_unread_device;
 	bool has_torch, is_merged, was_cut, names_dropped;
 	double overhead_percent; /* NAN if it is not given */
 };

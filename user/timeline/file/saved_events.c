@@ -1,11 +1,19 @@
 /* Makes spans, steps and tracks of a file's events. */
 #include "target/sites.h"
+#include <inttypes.h>
+
 #include "timeline/file/loading.h"
 
 #define MAX_NAME_BYTES (32U << 20)
 #define MAX_THREADS 65536
 #define MAX_WORKER_THREADS 4096
 #define FIRST_ODD_THREAD (1U << 30)
+#define MAX_UNREAD_CATEGORIES 8
+#define MAX_CATEGORY_BYTES 64
+
+/* Their spans say nothing that others do not. */
+static const char *const REDUNDANT_CATEGORIES[] = {"Trace", "gpu_user_annotation", "cuda_sync",
+						   "overhead"};
 
 /* Today's categories, and those of Kineto before 2022. */
 static const struct category {
@@ -24,7 +32,7 @@ static const struct category {
 
 struct arguments {
 	struct saved_inputs inputs;
-	struct json stack, correlation, device, stream;
+	struct json stack, number, correlation, device, stream;
 	uint16_t flags;
 	bool has_flops;
 };
@@ -61,6 +69,8 @@ static struct arguments read_arguments(struct json args)
 			found.stack = value;
 		else if (json_is(key, "correlation"))
 			found.correlation = value;
+		else if (json_is(key, COLLECTIVE_NUMBER))
+			found.number = value;
 		else if (json_is(key, "device"))
 			found.device = value;
 		else if (json_is(key, "stream"))
@@ -138,7 +148,8 @@ static void add_step(struct loading *loading, const struct trace_event *event, s
 	span->flags |= step.is_aside ? SPAN_ASIDE : 0;
 	if (!recording->steps.count)
 		recording->loop_tid = span->tid;
-	if (span->tid == recording->loop_tid)
+	step.tid = span->tid;
+	if (span->tid == recording->loop_tid || !recording->is_foreign)
 		vec_push(&recording->steps, step);
 }
 
@@ -211,6 +222,14 @@ uint32_t loading_guess_loop_thread(const struct loading *loading)
 	return (uint32_t)map_largest(others.count ? &others : all);
 }
 
+/* Of a kernel or a graph, in CUDA or HIP. A host function is launched too, but runs on no GPU. */
+static bool is_launch(const struct loading *loading, const struct span *span)
+{
+	const char *name = names_get(&loading->timeline->names, span->name)->text;
+
+	return span->kind == SPAN_CUDA && strstr(name, "Launch") && !strstr(name, "HostFunc");
+}
+
 static void add_span(struct loading *loading, const struct trace_event *event,
 		     const struct category *category)
 {
@@ -231,11 +250,17 @@ static void add_span(struct loading *loading, const struct trace_event *event,
 	}
 	span.tid = thread_of(loading, event);
 	extend_window(loading->recording, span.begin_ns, span.end_ns);
+	if (given.number.length &&
+	    loading->recording->numbered_collectives.count < MAX_COLLECTIVE_ENDS)
+		vec_push(&loading->recording->numbered_collectives,
+			 (struct collective_end){(uint64_t)json_integer(given.number, 0),
+						 span.end_ns});
 	if (span.kind != SPAN_CUDA)
 		refine(loading, event, &span);
 	if (span_is_gpu_call(&span)) {
 		span.cuda = (struct span_cuda){
 			.correlation = (uint32_t)json_integer(given.correlation, 0)};
+		loading->launch_count += is_launch(loading, &span);
 		if (span.cuda.correlation)
 			sorter_add(loading->launches, &span);
 		if (stack)
@@ -313,6 +338,22 @@ static void add_thread_name(struct loading *loading, const struct trace_event *e
 				 UINT64_MAX});
 }
 
+static void add_unread(struct loading *loading, const struct trace_event *event)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(REDUNDANT_CATEGORIES); i++) {
+		if (json_is(event->category, REDUNDANT_CATEGORIES[i]))
+			return;
+	}
+	loading->unread++;
+	loading->has_unread_device |= json_get(event->args, "device").length != 0;
+	if (loading->unread_categories.list.count == MAX_UNREAD_CATEGORIES)
+		return;
+
+	cleanup_free char *category = json_text(event->category);
+
+	names_add(&loading->unread_categories, category, strnlen(category, MAX_CATEGORY_BYTES));
+}
+
 static void add_other(struct loading *loading, const struct trace_event *event)
 {
 	levels *resident = &loading->timeline->tracks.resident;
@@ -325,6 +366,8 @@ static void add_other(struct loading *loading, const struct trace_event *event)
 		vec_push(resident,
 			 (struct level){event->time_ns,
 					(uint64_t)json_integer(json_get(event->args, "bytes"), 0)});
+	else if (event->phase == 'X')
+		add_unread(loading, event);
 	else if (event->phase == 'i' && !loading->recording->is_foreign) /* the window's ends */
 		extend_window(loading->recording, event->time_ns, event->time_ns);
 }
@@ -363,19 +406,30 @@ int loading_compare_launches(const struct span *a, const struct span *b)
 int loading_join_launches(struct loading *loading)
 {
 	struct span span, call = {0};
+	uint64_t fruitless = 0;
+	bool awaits_work = false;
 	int status;
 
 	while ((status = sorter_next(loading->launches, &span)) > 0) {
 		if (span.kind != SPAN_DEVICE) {
+			bool is_same = span.cuda.correlation == call.cuda.correlation;
+
+			fruitless += awaits_work && !is_same;
+			awaits_work = is_launch(loading, &span) || (awaits_work && is_same);
 			call = span;
 			continue;
 		}
 		if (span.device.correlation && span.device.correlation == call.cuda.correlation) {
+			awaits_work = false;
 			span.tid = call.tid;
 			span.begin_ns = call.begin_ns;
 		}
 		span.end_ns = span.begin_ns;
 		timeline_add(loading->timeline, &span);
 	}
+	fruitless += awaits_work;
+	if (fruitless && loading->recording->is_foreign) /* ours say so themselves */
+		vec_push(&loading->recording->not_measured,
+			 xasprintf(FRUITLESS_LAUNCHES, fruitless));
 	return status;
 }

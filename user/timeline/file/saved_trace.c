@@ -7,6 +7,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "timeline/file/event_pairs.h"
 #include "timeline/file/loading.h"
 
 #define MAX_MESSAGES 100
@@ -17,6 +18,18 @@ static void read_messages(struct json array, messages *list)
 
 	while (list->count < MAX_MESSAGES && (item = json_take_item(&rest)).length)
 		vec_push(list, json_text(item));
+}
+
+/* A trace of 0.1.0 has only this sentence to tell of a GPU that it left out. */
+static bool has_unseen_gpu(struct json block, const messages *not_measured)
+{
+	struct json stated = json_get(block, "unseen_gpu");
+
+	vec_for_each (line, not_measured) {
+		if (!stated.length && starts_with(*line, "GPU timeline: --activities"))
+			return true;
+	}
+	return stated.length == strlen("true");
 }
 
 static void read_own_block(struct loading *loading, struct json block)
@@ -42,6 +55,10 @@ static void read_own_block(struct loading *loading, struct json block)
 	recording->step_rule = json_text(json_get(block, "step_rule"));
 	read_messages(json_get(block, "not_measured"), &recording->not_measured);
 	read_messages(json_get(block, "warnings"), &recording->warnings);
+	recording->has_unseen_gpu = has_unseen_gpu(block, &recording->not_measured);
+	recording->unrecorded_step_ns =
+		(uint64_t)json_integer(json_get(block, "unrecorded_step_ns"), 0);
+	recording->states_no_overhead = isnan(loading->overhead_percent);
 	if (json_integer(json_get(block, "format"), 0) > TRACE_FORMAT_VERSION)
 		vec_push(&recording->warnings,
 			 xstrdup("a newer profbpf wrote this trace; some of it may be misread"));
@@ -65,6 +82,10 @@ static void on_member(void *context, struct json key, struct json value)
 		cleanup_free char *name = json_text(value);
 
 		snprintf(recording->host_name, sizeof(recording->host_name), "%s", name);
+	} else if (json_is(key, "deviceProperties")) {
+		struct json devices = json_inside(value, '[');
+
+		loading->lists_devices = json_take_item(&devices).length;
 	} else if (json_is(key, "with_flops")) {
 		recording->content.with_flops = json_integer(value, 0);
 	}
@@ -100,6 +121,34 @@ static void restore_baseline(struct recording *recording, double overhead_percen
 	recording->unrecorded_step_ns = baseline_ns < (double)INT64_MAX ? (uint64_t)baseline_ns : 0;
 }
 
+static void describe_unread(const struct loading *loading)
+{
+	const struct names *categories = &loading->unread_categories;
+	struct text_buffer buffer;
+	FILE *text = text_buffer_open(&buffer);
+
+	fprintf(text, "%" PRIu64 " events of kinds that profbpf does not read", loading->unread);
+	for (uint32_t i = 0; i < categories->list.count; i++)
+		fprintf(text, "%s %s", i ? "," : ":", names_get(categories, i)->text);
+	vec_push(&loading->recording->not_measured, text_buffer_close(&buffer));
+}
+
+/* torch.profiler lists the machine's GPUs even where it was asked to record only the CPU. */
+static void describe_devices(const struct loading *loading)
+{
+	struct recording *recording = loading->recording;
+
+	if (loading->unread)
+		describe_unread(loading);
+	if (!recording->is_foreign || loading->launch_count || loading->gpu_end_ns)
+		return;
+	recording->has_unseen_gpu = loading->lists_devices || loading->has_unread_device ||
+				    loading->timeline->gpu.peak_reserved;
+	messages_add_if(&recording->not_measured, recording->has_unseen_gpu,
+			"the GPU's work, and so FLOP/s: the machine has a GPU, but the trace has "
+			"no launch or kernel");
+}
+
 static void finish(struct loading *loading, bool is_cut)
 {
 	struct recording *recording = loading->recording;
@@ -117,7 +166,10 @@ static void finish(struct loading *loading, bool is_cut)
 			recording->steps.count ? "ProfilerStep: as the trainer told torch.profiler"
 					       : "none: the trace has no steps");
 	order_steps(recording);
-	restore_baseline(recording, loading->overhead_percent);
+	recording_settle_threads(recording, recording->loop_tid);
+	if (!recording->unrecorded_step_ns)
+		restore_baseline(recording, loading->overhead_percent);
+	describe_devices(loading);
 	messages_add_if(&recording->not_measured, recording->is_foreign,
 			"thread states, the GIL and garbage collection: torch.profiler does not "
 			"record them");
@@ -140,12 +192,16 @@ static void finish(struct loading *loading, bool is_cut)
 			 xasprintf("%" PRIu64 " events are left out, as their times are missing, "
 				   "negative or too large",
 				   loading->unsound));
+	if (loading->unpaired)
+		vec_push(&recording->warnings,
+			 xasprintf("%" PRIu64 " " UNPAIRED_WARNING, loading->unpaired));
 }
 
 static int load(struct loading *loading, int fd, const char *path)
 {
-	int status = trace_file_read(
-		fd, path, &(struct trace_visitor){on_member, loading_add_event, loading});
+	int status = trace_file_read_paired(
+		fd, path, &(struct trace_visitor){on_member, loading_add_event, loading},
+		&loading->unpaired);
 
 	if (status < 0)
 		return status;
@@ -200,6 +256,7 @@ int saved_trace_open(struct saved_trace *trace, const char *path)
 	sorter_destroy(&loading.launches);
 	input_reader_deinit(&loading.inputs);
 	names_free(&loading.odd_threads);
+	names_free(&loading.unread_categories);
 	map_free(&loading.operator_counts);
 	map_free(&loading.first_work);
 	return error;

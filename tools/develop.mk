@@ -54,9 +54,10 @@ $(BUILD)/tests/fixtures/flow_%.so: tests/fixtures/flow_%.s
 STANDIN := $(BUILD)/tests/standin
 STANDINS := $(addprefix $(STANDIN)/,libcuda.so.standin libcudart-standin.so libnccl-standin.so libkernels.so \
 	libcupti-standin.so libcupti.so.11.standin libcupti.so.2022.3.0 libcupti.so.2022.4.0 \
-	nvml/libnvidia-ml.so.1 libheld-children.so)
+	nvml/libnvidia-ml.so.1 libheld-children.so libfailing-fork.so)
 
 $(STANDIN)/libheld-children.so: tests/standin/held_children.c
+$(STANDIN)/libfailing-fork.so: tests/standin/failing_fork.c
 $(STANDIN)/nvml/libnvidia-ml.so.1: tests/standin/nvml.c user/fleet/nvml.h
 $(STANDIN)/libcuda.so.standin: tests/standin/driver.c
 $(STANDIN)/libcudart-standin.so: tests/standin/runtime.c $(STANDIN)/libcuda.so.standin

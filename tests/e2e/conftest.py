@@ -99,7 +99,9 @@ def profbpf(build, tmp_path, started, request):
         chosen = request.getfixturevalue("source")
 
     def start(*arguments, prefix=(), env=None, released=False, expected=chosen, **options):
-        if chosen == "agent" and not {"--inject", "doctor", "report", "diff"} & set(arguments):
+        if chosen == "agent" and not {"--inject", "doctor", "report", "diff", "merge"} & set(
+            arguments
+        ):
             at = int(arguments[0] == "record")
             arguments = (*arguments[:at], "--inject", "always", *arguments[at:])
         binary = build / ("profbpf" if released else "sanitized/profbpf")

@@ -1,7 +1,9 @@
 """Fixtures for cgroups and the node service. conftest.py takes them in."""
 
+import contextlib
 import itertools
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -58,27 +60,46 @@ def cgroups(cgroup):
     return make
 
 
-@pytest.fixture
-def memory_cgroup():
-    """Moves a process into one that has so many bytes left. What it has already is not counted."""
-    root, limit = Path("/sys/fs/cgroup"), "memory.max"
-    if not (root / "cgroup.controllers").exists():
-        root, limit = root / "memory", "memory.limit_in_bytes"
-    group = root / f"profbpf-test-memory-{os.getpid()}"
+class MemoryCgroup:
+    def __init__(self):
+        self.root = Path("/sys/fs/cgroup")
+        self.limit, self.usage, self.events = "memory.max", "memory.current", "memory.events"
+        if not (self.root / "cgroup.controllers").exists():
+            self.root /= "memory"
+            self.limit, self.usage = "memory.limit_in_bytes", "memory.usage_in_bytes"
+            self.events = "memory.oom_control"
+        self.path = self.root / f"profbpf-test-memory-{os.getpid()}"
 
-    def confine(pid, room):
+    def __call__(self, pid, room, inner="inner"):
+        """Moves a process below a limit of so many bytes. What it has already is not counted."""
         try:
-            (group / "inner").mkdir(parents=True)
-            (group / limit).write_text(str(room))
+            (self.path / inner).mkdir(parents=True, exist_ok=True)
+            (self.path / self.limit).write_text(str(room))
         except OSError as error:
             pytest.skip(f"no cgroup with a memory limit can be made: {error}")
-        (group / "inner/cgroup.procs").write_text(str(pid))
+        (self.path / inner / "cgroup.procs").write_text(str(pid))
 
-    yield confine
-    if group.exists():
-        for pid in (group / "inner/cgroup.procs").read_text().split():
-            (root / "cgroup.procs").write_text(pid)
-        remove_cgroup(group)
+    def leave_room(self, room):
+        (self.path / self.limit).write_text(str(int((self.path / self.usage).read_text()) + room))
+
+    def kills(self):
+        texts = [path.read_text() for path in self.path.rglob(self.events)]
+        return sum(int(re.search(r"oom_kill (\d+)", text)[1]) for text in texts)
+
+    def remove(self):
+        for members in self.path.glob("*/cgroup.procs"):
+            while pids := members.read_text().split():
+                with contextlib.suppress(ProcessLookupError):
+                    (self.root / "cgroup.procs").write_text(pids[0])
+        remove_cgroup(self.path)
+
+
+@pytest.fixture
+def memory_cgroup():
+    group = MemoryCgroup()
+    yield group
+    if group.path.exists():
+        group.remove()
 
 
 @pytest.fixture

@@ -178,3 +178,24 @@ def test_records_that_were_written_over_give_a_valid_trace_that_says_so(mid_wind
     assert trace.info["lost_events"] > 0
     assert re.search("wrote over the agent's records", session.err.text)
     gated.finish()
+
+
+@pytest.mark.pythons
+def test_its_thread_makes_no_fork_warn(trainer, capture):
+    gated = trainer("counting_fork_warnings", "--gated")
+    if gated.step():
+        pytest.skip("this torch has threads of its own")
+    for _ in range(2):
+        trace = capture(gated).trace()
+        assert trace.info["operator_source"] == "agent"
+        assert whole(trace)
+    assert [gated.step() for _ in range(50)] == [0] * 50
+
+
+def test_it_stops_by_itself_in_a_trainer_that_forks_all_the_time(trainer, profbpf):
+    running = trainer("counting_fork_warnings", "--pause=0")
+    session = profbpf("--pid", running.pid, "--duration=100s")
+    session.err.find("recording for")
+    assert not shared_memory.is_idle(running.pid)
+    session.process.kill()
+    wait_until(lambda: shared_memory.is_idle(running.pid))

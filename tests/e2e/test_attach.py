@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from processes import TRAINERS, Process
-from traces import whole
+from traces import Trace, whole
 
 
 def test_several_processes_get_a_trace_each(trainer, profbpf):
@@ -96,7 +96,9 @@ def test_a_launched_trainer_counts_from_its_first_step_and_runs_to_its_end(profb
 def test_a_trainer_below_a_launched_shell_is_found(profbpf, python):
     session = launch(profbpf, python, "--steps", 60, wrapper=["sh", "-c", '"$@"; exit 3', "-"])
 
-    assert session.trace().steps[0].tid == int(re.search(r"ready (\d+)", session.out.text)[1])
+    assert session.wait() == 3
+    trace = Trace(session.file("Trace"))
+    assert trace.steps[0].tid == int(re.search(r"ready (\d+)", session.out.text)[1])
     assert "sh exited with status 3" in session.err.text
 
 
@@ -132,7 +134,7 @@ def test_a_launcher_is_pointed_out(profbpf, python, started):
         Process([python, "-B", "-c", script, python, "-B", TRAINERS / "run.py", "plain"])
     )
     rank = launcher.out.find(r"ready (\d+)")[1]
-    profbpf("--pid", launcher.pid, "--step-timeout", "1s").err.find(f"launcher.*--pid {rank}")
+    profbpf("--pid", launcher.pid, "--step-timeout", "1s").err.find(f"its children.*--pid {rank}")
 
 
 def test_quick_steps_keep_their_numbers_when_attaching_is_quick(trainer, profbpf):

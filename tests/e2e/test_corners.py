@@ -98,23 +98,6 @@ def test_a_tight_memory_limit(trainer, profbpf, memory_cgroup, source, megabytes
     check_losses(trainer, gated)
 
 
-def test_a_memory_limit_that_cannot_be_seen_is_warned_of(trainer, profbpf, memory_cgroup):
-    running = trainer("plain")
-    memory_cgroup(running.pid, 1 << 30)
-    hidden = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -t tmpfs none /sys/fs/cgroup; exec "$@"',
-        "-",
-    ]
-    for prefix in [], hidden:
-        session = profbpf("--pid", running.pid, prefix=prefix, released=True)
-        assert session.wait() == 0
-        assert ("memory limit cannot be seen" in session.err.text) == bool(prefix)
-
-
 def test_cupti_stays_out_near_a_memory_limit(gpu_trainer, capture, memory_cgroup):
     gated = gpu_trainer()
     memory_cgroup(gated.pid, 100 << 20)

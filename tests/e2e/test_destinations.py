@@ -236,3 +236,18 @@ def test_s3(trainer, profbpf, seaweed, tmp_path):
     session = upload(variables | {"AWS_SECRET_ACCESS_KEY": "wrong"})
     assert session.wait() == 1
     assert "403, SignatureDoesNotMatch; the file is kept as" in session.err.text
+
+
+def test_a_command_that_cannot_start_keeps_the_file_from_being_deleted(
+    trainer, profbpf, started, build, tmp_path
+):
+    store = started(Store())
+    failing = {"LD_PRELOAD": str(build / "sanitized/tests/standin/libfailing-fork.so")}
+    options = "--pid", trainer("plain").pid, "-o", store.url + "/", "--on-trace-ready=true"
+    env = NO_PROXY | failing | {"TMPDIR": str(tmp_path)}
+    session = profbpf(*options, env=env, released=True)
+
+    assert session.wait() == 1
+    assert "--on-trace-ready" in session.err.text
+    (kept,) = tmp_path.glob("profbpf-*/*.json")
+    assert list(store.files.values()) == [kept.read_bytes()]

@@ -74,3 +74,12 @@ def test_a_busy_trainers_stack_is_seldom_torn(trainer, profbpf):
     texts = [dump(profbpf, busy.pid) for _ in range(200)]
     whole = [re.search(r"run.py\(\d+\): <module>", t) and "unreadable" not in t for t in texts]
     assert whole.count(True) >= 190
+
+
+def test_no_rank_of_a_running_job_is_called_late(profbpf, python, started):
+    job = started(Job(torchrun(python, "--set=lag=0.1", "--pause=0")))
+    texts = []
+    wait_until(lambda: texts.append(dump(profbpf, job.pid)) or "".join(texts).count("waits in") > 5)
+
+    assert "has not arrived" not in "".join(texts)
+    assert "the job is running" in "".join(texts)

@@ -56,8 +56,19 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_other(trainer, record, tm
     session = record(gated, "--json-trace-path", "/mnt/t.json", active=10, prefix=prefix)
     session.wait()
 
-    assert session.out.text == "1 t.json old\n"
+    assert session.out.text.endswith("\n1 t.json old\n")
+    assert "aten::addmm" in session.out.text
+    assert "10 steps: median" in session.out.text
     assert "cannot write /mnt/t.json: No space left" in session.err.text
+
+
+def test_a_file_that_does_not_fit_leaves_its_room_to_the_others(trainer, record):
+    script = 'mount -t tmpfs -o size=1100k none /mnt && "$@"; echo $? $(ls -A /mnt)'
+    prefix = ["unshare", "--mount", "sh", "-c", script, "-"]
+    options = "-o", "/mnt", "--name=t", "--to=chrome,pprof"
+    session = record(trainer("transformer", "--gated"), *options, active=10, prefix=prefix)
+    session.wait()
+    assert session.out.text.endswith("pprof profile: /mnt/t.pb.gz\n1 t.pb.gz\n")
 
 
 def test_a_launched_command_runs_as_the_caller(profbpf, their_directory):

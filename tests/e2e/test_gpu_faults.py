@@ -179,7 +179,7 @@ def test_launches_without_a_kernel_are_told(mid_window):
     gated.step("omit_every=1")
     gated.step("omit_every=0")
     session.process.terminate()
-    assert "4 launches have no kernel" in str(troubles(session.trace()))
+    assert "4 launches that have no kernel" in str(session.trace().info["not_measured"])
 
 
 def test_an_idle_trainer_shuts_cupti_down_at_its_next_call(mid_window):

@@ -1,5 +1,7 @@
 """A launcher's pid means its ranks, which are recorded over the same steps."""
 
+import json
+
 import private_network
 import pytest
 from jobs import Job, labels, torchrun
@@ -94,3 +96,31 @@ def test_a_launched_job(profbpf, python):
 
     assert len(labels(first)) == 3
     assert labels(first) == labels(second)
+
+
+def test_ranks_are_compared_whatever_becomes_of_the_files(profbpf, python, started):
+    job = started(Job(torchrun(python, "--set=lag=0.05")))
+    for options in ["--to=none"], ["--to=html"], ["--on-trace-ready=rm"]:
+        session = profbpf("--pid", job.pid, *options, released=bool(options == ["--to=html"]))
+        assert session.wait() == 0, session.err.text
+        assert "rank 1 arrives last" in session.out.text.partition("Across the ranks:")[2]
+
+
+@pytest.mark.matrix
+def test_merge_finds_a_clock_that_is_steps_ahead(profbpf, python, started, source, ask_torch):
+    job = started(Job(torchrun(python)))
+    options = "--pid", job.pid, "--active=8", "--name", "{rank}.json"
+    first, second = by_rank_and_cycle(profbpf(*options, released=True).traces())
+    numbers = [
+        {span.args.get("Collective number") for span in trace.named("gloo:all_reduce")} - {None}
+        for trace in (first, second)
+    ]
+    if not numbers[0] and ask_torch("version") < [2, 2]:
+        pytest.skip("this torch does not number its collectives")
+    assert len(numbers[0] & numbers[1]) >= 7
+
+    second.json["baseTimeNanoseconds"] += 500_000_000
+    second.path.write_text(json.dumps(second.json | {"host_name": "another"}))
+    merging = profbpf("merge", "0.json", "1.json", "-o", "all.json")
+    assert merging.wait() == 0, merging.err.text
+    assert float(merging.out.find(r"is (\S+) ms from")[1]) == pytest.approx(500, abs=10)

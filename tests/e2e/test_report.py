@@ -326,21 +326,6 @@ def test_merge_aligns_ranks_on_their_collectives(run, report, tmp_path):
     assert ask_perfetto(tmp_path / "all.pftrace", PROBLEMS, "select count(*) from slice") == [0, 25]
 
 
-def test_our_ranks_are_matched_by_time_and_not_by_step_number(run, tmp_path):
-    for rank, first_step in enumerate([0, 3]):  # the second was attached later
-        events = []
-        for n in range(6):
-            t = (n + first_step) * 10_000 + 40 * rank
-            events += [step(n, t, 10_000), span("gloo:all_reduce", t, 5000, tid=8)]
-        write(tmp_path / f"{rank}.json", events, distributedInfo={"rank": rank}, profbpf={})
-    said = run("merge", "0.json", "1.json", "-o", "all.json").out.text
-    assert "+0.040 ms from rank 0's, by 3 collectives" in said
-
-    for path in tmp_path / "0.json", tmp_path / "1.json":
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"host_name": "node7"}))
-    assert "on one host" in run("merge", "0.json", "1.json", "-o", "all.json").out.text
-
-
 @pytest.mark.parametrize("command", [["report"], ["merge", "-o", "m.json"]], ids=lambda c: c[0])
 def test_ranks_of_different_captures_are_pointed_out(run, tmp_path, command):
     for name, rank, begin in ("a", 0, 1000), ("b", 1, 1500), ("later", 1, 9000):

@@ -6,6 +6,7 @@ import os
 import re
 import select
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -248,3 +249,18 @@ def test_a_pid_that_is_anothers_by_now_is_refused(trainer, profbpf):
     session = profbpf("--pid", f"{running.pid}@{ticks - 1}")
     assert session.wait() == 1
     assert "no longer the process" in session.err.text
+
+
+def test_a_dump_that_cannot_start_is_tried_again(trainer, serve):
+    running = trainer("plain")
+    service = serve("--pid", running.pid, "--dump-after=1s", "--budget=0%", released=True)
+    service.until(lambda now: now.value("steps_total", phase="train"))
+    (staging,) = [path for path in service.store.iterdir() if path.is_dir()]
+    if subprocess.run(["chattr", "+i", staging]).returncode:
+        pytest.skip("a directory cannot be made immutable here")
+    try:
+        running.suspend()
+        service.err.find("cannot make a directory")
+    finally:
+        subprocess.run(["chattr", "-i", staging], check=True)
+    assert "stopped" in (service.stored("stopped") / "dump.txt").read_text()

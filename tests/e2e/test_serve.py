@@ -225,7 +225,11 @@ def test_the_launch_rate_comes_from_a_capture(gpu_trainer, serve):
     findings = service.json(f"/captures/{capture}/findings.json")
 
     launches = sum(row["count"] for row in findings["operators"] if "Launch" in row["name"])
-    assert service.metrics().value("gpu_launches_per_second") == launches / 0.5 > 0
+    steps = [step["duration_us"] / 1e6 for step in findings["steps"] if step["counted"]]
+    in_a_step = launches / 0.5 * sum(steps) / len(steps)
+    usual = service.json("/trainers")["trainers"][0]["step_time_us"] / 1e6
+    rate = service.metrics().value("gpu_launches_per_second")
+    assert rate == pytest.approx(in_a_step / usual, rel=0.2)
     assert "profbpf" not in Path(f"/proc/{gated.pid}/maps").read_text()
 
 

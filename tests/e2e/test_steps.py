@@ -175,3 +175,43 @@ def test_an_idle_process_gives_a_trace_that_says_it_is_empty(trainer, profbpf):
     assert session.trace().info["warnings"] == ["the process ran no operator during the window"]
     assert "ran no operator" in session.err.text
     assert "Not measured: thread states" in session.out.text
+
+
+@pytest.mark.pythons
+@pytest.mark.parametrize("loop", ["uneven_inference", "uneven_zipped_inference"])
+def test_quick_inference_batches_are_steps_too(trainer, profbpf, loop):
+    trace = profbpf("--pid", trainer(loop, "--pause=0").pid, "--active=50", released=True).trace()
+    assert batches_per_step(trace) == [1] * 50
+
+
+@pytest.mark.parametrize("loop", ["validating_one_batch", "validating_after_every_step"])
+def test_a_lone_validation_batch_is_no_part_of_a_training_step(trainer, profbpf, loop):
+    trace = profbpf("--pid", trainer(loop).pid, "--active=13", released=True).trace()
+    asides = [span for span in trace.spans if span.name.startswith("validation step #")]
+
+    assert batches_per_step(trace) == [1] * 13
+    assert not any(step.named("aten::erf") for step in trace.steps)
+    assert [len(step.named("aten::erf")) for step in asides] == [1] * len(asides)
+    assert len(asides) >= 3
+
+
+@pytest.mark.parametrize("rule", ["auto", "optimizer"])
+@pytest.mark.parametrize("loop", ["epochs_on_threads", "epochs_on_a_pool"])
+def test_a_loop_that_moves_to_another_thread(trainer, profbpf, report, loop, rule):
+    running = trainer(loop, "--pause=0")
+    trace = profbpf("--pid", running.pid, "--active=17", "--step", rule, released=True).trace()
+
+    assert batches_per_step(trace) == [1] * 17
+    assert len({step.tid for step in trace.steps}) >= 3
+    steps = report(trace.path)["steps"]
+    assert len(steps) == 17
+    for part in "data", "forward", "backward", "optimizer":
+        assert all(step["breakdown_us"][part] > 0 for step in steps), part
+
+
+@pytest.mark.parametrize("loop", ["epochs_on_threads", "epochs_on_a_pool"])
+def test_serve_follows_it_there(trainer, serve, loop):
+    running = trainer(loop, "--pause=0")
+    service = serve("--pid", running.pid, released=True).watching(running.pid)
+    metrics = service.until(lambda now: (now.value("steps_total", phase="train") or 0) > 50)
+    assert metrics.value("step_duration_seconds_sum", phase="train") < 50 * 0.1

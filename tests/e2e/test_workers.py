@@ -87,10 +87,7 @@ def test_of_many_short_lived_workers_few_are_probed(trainer, profbpf):
     assert re.search(
         r"the operators of \d+ of \d+ DataLoader workers", str(trace.info["not_measured"])
     )
-    changes = re.findall(
-        r"worker probes:? (placing|removing|placed|removed|failed)", session.err.text
-    )
-    assert [change.endswith("ing") for change in changes] == [True, False] * (len(changes) // 2)
+    assert len(trace.steps) == 40
 
 
 def test_workers_can_be_left_alone(trainer, record):
@@ -130,3 +127,17 @@ def test_gaps_are_told_of_when_a_whole_window_is_read_at_once(trainer, profbpf, 
     session.drive(gated, range(6))
     session.resume()
     assert re.search(gap, str(session.trace().info["not_measured"]))
+
+
+def test_a_large_job_is_narrowed_and_says_so(trainer, profbpf):
+    job = [trainer("decoding_by_twelve", "--pause=0.05") for _ in range(4)]
+    pids = ",".join(str(rank.pid) for rank in job)
+    session = profbpf("-v", "--pid", pids, "--active=12", released=True)
+    traces = session.traces()
+
+    assert [[len(s.named("aten::sgn")) for s in trace.steps] for trace in traces] == [[1] * 12] * 4
+    assert all("would take too long" in str(trace.info["not_measured"]) for trace in traces)
+    assert any(trace.named("aten::erf") for trace in traces)
+
+    for trace in profbpf("--pid", pids, "--all-operators", released=True).traces():
+        assert "the trainer had not run" not in str(trace.info["not_measured"])

@@ -70,6 +70,10 @@ void probe_plan_make(struct probe_plan *plan)
 
 	guards_find_idle(options->process, options->library, plan->sites, options->count,
 			 plan->was_idle);
+	for (size_t i = 0; options->run_by_peers && i < options->count; i++) {
+		options->run_by_peers[i] |= !plan->was_idle[i];
+		plan->was_idle[i] = !options->run_by_peers[i];
+	}
 	plan->narrowing = narrowing_of(options);
 	plan->count = plan->placed = 0;
 	if (!plan->narrowing)

@@ -18,6 +18,8 @@ struct probe_plan_options {
 	enum budget_user user;
 	size_t peers; /* how many such sets the job wants, with this one */
 	bool skips_idle;
+	bool *run_by_peers; /* of each site, or NULL: a new worker will run what the earlier ones
+			       have */
 };
 
 struct probe_plan {

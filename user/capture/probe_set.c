@@ -93,7 +93,7 @@ struct probe_set *probe_set_create(const struct probe_set_options *options)
 }
 
 struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *worker,
-				 const struct library *library, size_t peers)
+				 const struct library *library, size_t peers, bool *run_by_peers)
 {
 	struct probe_set_options options = set->options;
 
@@ -102,6 +102,7 @@ struct probe_set *probe_set_copy(const struct probe_set *set, const struct proce
 	options.plan.library = library;
 	options.plan.user = BUDGET_WORKER;
 	options.plan.peers = peers;
+	options.plan.run_by_peers = run_by_peers;
 	options.plan.skips_idle = false; /* a new worker has run none of its own yet */
 	return probe_set_create(&options);
 }

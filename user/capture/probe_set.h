@@ -43,9 +43,9 @@ static inline void probe_state_join(struct probe_state *state, const struct prob
 
 struct probe_set *probe_set_create(const struct probe_set_options *options);
 
-/* The same sites in a worker, which has the same file as `library`. The job has `peers` workers. */
+/* The same sites in a worker, which has the same file as `library`. The rest is for its plan. */
 struct probe_set *probe_set_copy(const struct probe_set *set, const struct process *worker,
-				 const struct library *library, size_t peers);
+				 const struct library *library, size_t peers, bool *run_by_peers);
 
 /* Waits until the probes are gone. */
 void probe_set_destroy(struct probe_set **set);

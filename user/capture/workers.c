@@ -75,6 +75,7 @@ void workers_deinit(struct workers *workers)
 		forget(workers, workers->list.count - 1);
 	vec_free(&workers->list);
 	map_free(&workers->threads);
+	free(workers->have_run);
 	worker_finder_deinit(&workers->finder);
 }
 
@@ -136,6 +137,18 @@ static bool may_probe_more(const struct workers *workers, uint64_t now_ns)
 	       now_ns >= workers->refused_ns + REFUSAL_NS;
 }
 
+static struct probe_set *copy_probes(struct workers *workers, const struct worker *worker)
+{
+	const struct probe_set *operators = workers->probes->sets[GROUP_OPERATORS];
+	size_t peers = workers->probes->options.budget->ranks *
+		       min_u64(count_living(workers, false), most_probed(workers));
+
+	if (!workers->have_run)
+		workers->have_run = xcalloc(probe_set_plan(operators)->options.count, sizeof(bool));
+	return probe_set_copy(operators, &worker->found->process, &worker->found->torch, peers,
+			      workers->have_run);
+}
+
 /* Whole sets are removed one at a time, so that the machine's forks get a turn in between. */
 static void choose_probes(struct workers *workers, struct worker *worker, bool wanted,
 			  uint64_t now_ns)
@@ -144,11 +157,7 @@ static void choose_probes(struct workers *workers, struct worker *worker, bool w
 
 	if (wanted && !worker->probes && !budget->waiting_ranks && !budget->placer &&
 	    may_probe_more(workers, now_ns))
-		worker->probes =
-			probe_set_copy(workers->probes->sets[GROUP_OPERATORS],
-				       &worker->found->process, &worker->found->torch,
-				       budget->ranks * min_u64(count_living(workers, false),
-							       most_probed(workers)));
+		worker->probes = copy_probes(workers, worker);
 	if (wanted || probe_set_plan(worker->probes)->narrowing ||
 	    probe_set_is_changing(worker->probes) || !is_kernel_busy(workers))
 		probe_set_want(worker->probes, wanted);

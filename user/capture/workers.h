@@ -23,6 +23,7 @@ struct workers {
 	uint64_t wanted_since_ns;
 	uint64_t refused_ns; /* when the budget last had no time or memory for one */
 	bool lacked_memory;
+	bool *have_run;		  /* for each of the operators' sites, whether any of them has */
 	struct probe_state state; /* of those that were there when probes were first wanted */
 };
 

@@ -6,6 +6,9 @@
 #include "base/version.h"
 #include "output/chrome_tracks.h"
 
+/* By which the agent's clock may differ from the probes'. */
+#define CLOCK_SLACK_NS (100 * NS_PER_US)
+
 void chrome_write_caveats(FILE *out, const struct summary *summary)
 {
 	text_write_json_list(out, ",\n  \"not_measured\": ", &summary->not_measured);
@@ -147,7 +150,7 @@ static void write_memory(struct chrome_events *events, const struct span *span)
 /* The agent sees a collective end a moment after the probe that reads its number. 0 for none. */
 static uint64_t number_of(const struct timeline *timeline, const struct span *span)
 {
-	uint64_t number = 0, nearest_ns = NS_PER_MS;
+	uint64_t number = 0, nearest_ns = span->end_ns - span->begin_ns;
 
 	if (!timeline->recording->numbered_collectives.count || (span->flags & SPAN_CUT_END) ||
 	    !starts_with(names_get(&timeline->names, span->name)->text, "gloo:"))
@@ -156,7 +159,7 @@ static uint64_t number_of(const struct timeline *timeline, const struct span *sp
 		uint64_t apart_ns =
 			max_u64(end->time_ns, span->end_ns) - min_u64(end->time_ns, span->end_ns);
 
-		if (apart_ns < nearest_ns) {
+		if (apart_ns < nearest_ns && end->time_ns < span->end_ns + CLOCK_SLACK_NS) {
 			nearest_ns = apart_ns;
 			number = end->number;
 		}

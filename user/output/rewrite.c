@@ -151,10 +151,13 @@ int rewrite_ranks(const struct merged_rank *ranks, size_t count, FILE *out)
 		"\"merged\": [",
 		PROFBPF_VERSION, TRACE_FORMAT_VERSION);
 	for (size_t i = 0; i < count; i++) {
-		fprintf(out,
-			"%s\n  {\"rank\": %ld, \"clock_offset_us\": %.3f, \"collectives\": %zu",
-			i ? "," : "", ranks[i].rank, (double)ranks[i].offset.offset_ns / 1e3,
-			ranks[i].offset.matches);
+		const struct rank_offset *offset = &ranks[i].offset;
+
+		fprintf(out, "%s\n  {\"rank\": %ld, \"clock_offset_us\": ", i ? "," : "",
+			ranks[i].rank);
+		fprintf(out, !i || offset->is_same_host || offset->matches ? "%.3f" : "null",
+			(double)offset->offset_ns / 1e3);
+		fprintf(out, ", \"collectives\": %zu", offset->matches);
 		chrome_write_caveats(out, ranks[i].summary);
 		fputc('}', out);
 		base_ns = base_on_first_clock(&ranks[i]) < base_ns ? base_on_first_clock(&ranks[i])

@@ -43,6 +43,10 @@ def operators(_):
     return sorted(torch._C._dispatch_get_all_op_names())
 
 
+def version(_):
+    return [int(part) for part in torch.__version__.split(".")[:2]]
+
+
 def library(_):
     with open("/proc/self/maps") as maps:
         return next(line.split()[-1] for line in maps if "libtorch_cpu.so" in line)

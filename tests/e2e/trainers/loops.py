@@ -1,8 +1,15 @@
 """The ways people write loops. Each yields once a batch, and calls aten::sgn once a batch."""
 
+import asyncio
 import importlib
+import itertools
+import os
 import queue
 import threading
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import torch
 from torch import nn
@@ -278,3 +285,84 @@ def no_markers():
         with torch.no_grad():
             job.forward(batch)
         yield
+
+
+def uneven_inference(loaders=1):
+    """Most batches take next to no time."""
+    data = [DataLoader(TensorDataset(torch.randn(7, 4))) for _ in range(loaders)]
+    job, pauses = Job(), itertools.cycle([0.03, 0.001, 0.02, 0, 0.001, 0.03])
+    while True:
+        for batch, *_ in zip(*data):
+            job.forward(batch)
+            time.sleep(next(pauses))
+            yield
+
+
+def uneven_zipped_inference():
+    return uneven_inference(loaders=2)
+
+
+def uneven_training():
+    for _, pause in zip(plain(), itertools.cycle([0, 0.03, 0.2])):
+        time.sleep(pause)
+        yield
+
+
+def validating_one_batch(every=4):
+    job, held_out = Job(), DataLoader(TensorDataset(torch.randn(10, 4)))
+    for number, batch in enumerate(batches()):
+        loss = job.train(batch)
+        if number % every == 0:
+            next(iter(held_out))[0].erf()
+            time.sleep(0.01)
+        yield loss
+
+
+def validating_after_every_step():
+    return validating_one_batch(every=1)
+
+
+def epochs_on_threads(run=lambda epoch: threading.Thread(target=epoch)):
+    job, loader = Job(), DataLoader(TensorDataset(torch.randn(5, 4)))
+
+    def epoch():
+        for batch in loader:
+            job.train(batch)
+            time.sleep(0.01)
+
+    while True:
+        thread = run(epoch)
+        thread.start()
+        thread.join()
+        yield
+
+
+def epochs_on_a_pool():
+    """The threads take turns, and none ends."""
+    pools = itertools.cycle([ThreadPoolExecutor(1) for _ in range(3)])
+    return epochs_on_threads(
+        lambda epoch: SimpleNamespace(start=lambda: None, join=next(pools).submit(epoch).result)
+    )
+
+
+def serving_coroutines():
+    async def client(pause):
+        while True:
+            with torch.profiler.record_function("request"):
+                torch.ones(4).sgn()
+                await asyncio.sleep(pause)
+
+    events = asyncio.new_event_loop()
+    clients = [events.create_task(client(0.02 + 0.001 * number)) for number in range(4)]
+    while True:
+        events.run_until_complete(asyncio.sleep(0.1))
+        yield len(clients)
+
+
+def counting_fork_warnings():
+    """Yields how often Python has warned of a fork with several threads."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in plain():
+            os.waitpid(os.fork() or os._exit(0), 0)
+            yield sum("multi-threaded" in str(warning.message) for warning in caught)

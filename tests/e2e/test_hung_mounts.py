@@ -1,6 +1,7 @@
 """A tenant whose Python and torch lie on a FUSE mount, whose daemon the test stops."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -18,11 +19,12 @@ def on_fuse(python, started, tmp_path):
         pytest.skip("there is no FUSE here")
     where = "import os, torch; print(os.path.realpath(torch.__file__ + '/../../../..'))"
     libraries = run(python, "-c", where).strip()
-    script = 'mount --bind "$0" "$1" && exec bindfs -f -o attr_timeout=0,entry_timeout=0 "$1" "$0"'
+    hide = 'mount --bind "$0" "$1" && mount -t tmpfs none "$0"'
+    script = f'{hide} && exec bindfs -f -o attr_timeout=0,entry_timeout=0 "$1" "$0"'
     (tmp_path / "real").mkdir()
     daemon = started(Process(["unshare", "-m", "sh", "-c", script, libraries, tmp_path / "real"]))
     mounts = Path(f"/proc/{daemon.pid}/mountinfo")
-    wait_until(lambda: daemon.err.text or f" {libraries} " in mounts.read_text())
+    wait_until(lambda: daemon.err.text or re.search(f" {libraries} .* - fuse", mounts.read_text()))
     assert not daemon.err.text
     inside = ["nsenter", f"--target={daemon.pid}", "--mount"]
     tenant = started(Trainer(spawn(trainer_command(python, "plain", prefix=inside))))

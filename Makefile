@@ -78,7 +78,7 @@ install: TO = $(DESTDIR)$(PREFIX)
 install: $(BUILD)/profbpf
 	install -D $< $(TO)/bin/profbpf
 	$(PUT) -t $(TO)/lib/profbpf $(AGENT)
-	$(PUT) -t $(TO)/share/doc/profbpf README.md LICENSE
+	$(PUT) -t $(TO)/share/doc/profbpf README.md CHANGELOG.md LICENSE
 	$(PUT) -t $(TO)/share/doc/profbpf/docs docs/*.*
 	$(PUT) -t $(TO)/share/profbpf $(addprefix tools/deploy/,alerts.yml dashboard.json daemonset.yaml)
 	install -t $(TO)/share/profbpf tools/deploy/slurm-capture

@@ -1,6 +1,6 @@
 # Everything but the build itself: demo, tests, linters and the benchmark.
 
-.PHONY: demo test test-long test-frameworks test-fleet test-matrix test-pythons test-gpu portable fuzz fuzzers stress bench bench-capture bench-launches bench-report bench-serve lint format test-programs need-root
+.PHONY: demo test test-long test-frameworks test-fleet test-matrix test-pythons test-gpu portable fuzz fuzzers stress bench bench-capture bench-job bench-launches bench-report bench-serve lint format test-programs need-root
 
 # Under sudo these install as root, and build as the user who called it.
 AS_CALLER := tools/as-caller $(MAKE) --no-print-directory -j$(shell nproc)
@@ -209,6 +209,11 @@ bench-serve: need-root
 	@$(AS_CALLER) all
 	@python=$$(tools/environment torch) && "$$python" tools/bench/serve.py $(BUILD) $(BENCH_FLAGS)
 
+bench-job: need-root
+	@tools/packages install build
+	@$(AS_CALLER) all
+	@python=$$(tools/environment torch) && "$$python" tools/bench/job.py $(BUILD) $(BENCH_FLAGS)
+
 bench-capture: need-root
 	@tools/packages install build
 	@$(AS_CALLER) all $(BENCH_PROGRAM) $(BENCH_CALLBACK)
@@ -217,7 +222,7 @@ bench-capture: need-root
 
 # One at a time, and all of them even if one misses a goal.
 bench:
-	@$(MAKE) --no-print-directory --keep-going -j1 bench-capture bench-launches bench-report bench-serve
+	@$(MAKE) --no-print-directory --keep-going -j1 bench-capture bench-job bench-launches bench-report bench-serve
 
 C_FILES = $(shell find bpf include user tests tools -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
 SCRIPTS = .ci/run tools/dist/completion.bash $(shell grep -rlE '^.!/bin/(ba)?sh' tools tests)

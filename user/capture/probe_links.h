@@ -17,6 +17,8 @@ struct probe_links {
 	struct probe_link {
 		int fd;
 		struct tracefs_event *event;
+		uint64_t cpu_ns; /* that placing it took */
+		uint64_t last_offset;
 	} list[MAX_PROBE_LINKS]; /* one for each slice */
 	size_t count;
 };

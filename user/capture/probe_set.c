@@ -70,7 +70,7 @@ struct probe_set {
 	pid_t pid;
 	VEC(struct iovec) pages; /* to be fetched */
 	int error;
-	uint64_t began_ns, ended_ns, lingered_ns, cpu_ns;
+	uint64_t began_ns, ended_ns, lingered_ns;
 };
 
 static const struct probe_state UNTOUCHED = {.complete_since_ns = NEVER, .first_placed_ns = NEVER};
@@ -128,11 +128,9 @@ static bool fetch_pages(struct probe_set *set)
 
 static void place_slice(struct probe_set *set)
 {
-	uint64_t began_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	set->error = probe_links_add(&set->links, set->plan.offsets + set->plan.placed,
 				     set->slice.count);
-	set->cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
 	if (set->error)
 		probe_links_remove(&set->links, 0);
 }
@@ -357,14 +355,15 @@ static void finish_slice(struct probe_set *set)
 {
 	struct placing_budget *budget = set->options.plan.budget;
 	bool was_idle = set->plan.placed < set->plan.idle_count;
+	uint64_t cpu_ns = set->links.list[set->links.count - 1].cpu_ns;
 
 	set->plan.placed += set->slice.count;
 	set->idle_links += was_idle;
 	if (budget) {
-		budget->spent_ns += set->cpu_ns;
+		budget->spent_ns += cpu_ns;
 		/* A few sites say little, and the used ones are mostly on a page each. */
 		if (was_idle ? set->slice.count >= set->plan.count / 16 : !budget->site_ns)
-			budget->site_ns = max_u64(1, set->cpu_ns / set->slice.count);
+			budget->site_ns = max_u64(1, cpu_ns / set->slice.count);
 	}
 	if (set->plan.placed == set->plan.count)
 		complete(set);

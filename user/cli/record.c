@@ -125,16 +125,22 @@ static bool may_save(const struct session *session, struct target *target)
 	return target->claim >= 0 || !is_another_saving;
 }
 
-/* Returns whether the target has more to do. */
-static bool poll_target(struct session *session, struct target *target)
+static void poll_capture(const struct session *session, struct target *target)
 {
 	if (!target->capture)
-		return false;
+		return;
 	if (session->events.interrupts)
 		capture_stop(target->capture, "profbpf was interrupted");
 	else if (console_output_error())
 		capture_stop(target->capture, "standard output could not be written");
 	capture_poll(target->capture);
+}
+
+/* Returns whether the target has more to do. */
+static bool poll_saving(struct session *session, struct target *target)
+{
+	if (!target->capture)
+		return false;
 	saver_expect(&target->saver, capture_backlog(target->capture));
 
 	int status = target->saving ? saver_poll(&target->saver) : -EAGAIN;
@@ -236,8 +242,12 @@ static void run_captures(struct session *session)
 		uint64_t drained_ns = clock_now_ns();
 
 		busy = false;
+		/* All of these first: saving forks, and a fork waits while probes are being
+		 * removed. */
 		vec_for_each (target, &session->targets.list)
-			busy |= poll_target(session, target);
+			poll_capture(session, target);
+		vec_for_each (target, &session->targets.list)
+			busy |= poll_saving(session, target);
 		vec_for_each (cohort, &session->targets.cohorts)
 			cohort_poll(*cohort, drained_ns);
 		courier_poll(&session->courier);

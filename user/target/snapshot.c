@@ -167,17 +167,18 @@ static bool have_same_calls(const struct running_thread *a, const struct running
 
 /* As python_next_thread(). Calls that come and go tear a reading, so two must agree. */
 static bool next_steady_thread(const struct python *python, uint64_t *state,
-			       struct running_thread *ret)
+			       struct running_thread *ret, bool *is_steady)
 {
 	uint64_t before = *state, until_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + STEADYING_NS;
-	bool found = python_next_thread(python, state, ret), is_steady = false;
+	bool found = python_next_thread(python, state, ret);
 
-	while (found && !is_steady && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns) {
+	*is_steady = false;
+	while (found && !*is_steady && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns) {
 		struct running_thread earlier = *ret;
 
 		*state = before;
 		found = python_next_thread(python, state, ret);
-		is_steady = have_same_calls(&earlier, ret);
+		*is_steady = have_same_calls(&earlier, ret);
 		vec_free(&earlier.frames);
 	}
 	return found;
@@ -187,6 +188,7 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 {
 	cleanup(map_free) struct map by_inner_id = {0};
 	struct running_thread running;
+	bool is_steady;
 	uint64_t state = 0, deadline_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) + READING_NS;
 
 	for (size_t i = 0; i < snapshot->threads.count; i++) {
@@ -198,7 +200,7 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 	}
 	for (int count = 0;
 	     count < MAX_PYTHON_THREADS && clock_read_ns(CLOCK_THREAD_CPUTIME_ID) < deadline_ns &&
-	     next_steady_thread(python, &state, &running);
+	     next_steady_thread(python, &state, &running, &is_steady);
 	     count++) {
 		struct thread_snapshot *thread =
 			thread_of(snapshot, python, &by_inner_id, running.pthread);
@@ -206,6 +208,9 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 		if (thread && !thread->frames.count) {
 			read_state(thread, python->process, python); /* it may have moved on */
 			add_frames(snapshot, thread, python, &running, counters, deadline_ns);
+			messages_add_if(&thread->frames, !is_steady,
+					"(the stack kept changing, so these frames may be of "
+					"different moments)");
 		}
 		vec_free(&running.frames);
 	}

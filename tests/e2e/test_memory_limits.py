@@ -24,7 +24,7 @@ WITHOUT_CGROUPS = [
 
 @pytest.fixture
 def ranks(trainer, memory_cgroup):
-    """Eight trainers, each in a cgroup of its own below one limit. All of their probes take 48 MB."""
+    """Eight trainers in cgroups of their own below one limit. Their full probes take 48 MB."""
 
     def start(megabytes):
         job = [trainer("plain", "--pause=0.05") for _ in range(8)]

@@ -52,7 +52,8 @@ static inline struct recording *recording_of_one_step(void)
 static inline void render_to_nowhere(const struct recording *recording)
 {
 	cleanup_fd int trace = empty_file();
-	cleanup_file FILE *text = fopen("/dev/null", "we");
+	cleanup(rendered_free) struct rendered rendered = {0};
+	cleanup_free char *text = NULL;
 	struct render_options options = {
 		.files[FORMAT_CHROME] = {.path = "trace", .fd = trace, .is_json = true},
 		.host_name = "",
@@ -61,7 +62,7 @@ static inline void render_to_nowhere(const struct recording *recording)
 
 	for (size_t i = 0; i < ARRAY_SIZE(scratch); i++)
 		scratch[i] = empty_file();
-	render_recording(recording, &options, scratch, text);
+	render_recording(recording, &options, scratch, &rendered, &text);
 	for (size_t i = 0; i < ARRAY_SIZE(scratch); i++)
 		close(scratch[i]);
 }

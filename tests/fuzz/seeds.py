@@ -1,5 +1,6 @@
 """Sound inputs for each target to start from. A function has its target's name."""
 
+import functools
 import gzip
 import json
 import struct
@@ -135,7 +136,10 @@ def trace(_):
         span("nn.Module: Linear_0", 305, 50, "python_function"),
         span("aten::mm", 310, 10, **shapes),
         span("autograd::engine::evaluate_function: MmBackward0", 410, 10, **shapes),
-        span("gloo:all_reduce", 430, 10, "user_annotation", tid=8),
+        span("gloo:all_reduce", 430, 10, "user_annotation", tid=8, **{"Collective number": 3}),
+        {"ph": "B", "cat": "cpu_op", "name": "aten::neg", "pid": 7, "tid": 7, "ts": 441},
+        {"ph": "E", "pid": 7, "tid": 7, "ts": 445},
+        span("gemm", 446, 2, "xpu_kernel", device=0),
         span("Optimizer.step#SGD.step", 450, 20, "user_annotation"),
         span("runnable", 460, 9, "thread_state"),
         {"ph": "i", "name": "[memory]", "pid": 7, "tid": 7, "ts": 311, "args": memory},
@@ -173,3 +177,25 @@ def seccomp(_):
     program = [(0x20, 0, 0, 0), (0x15, 0, 4, 1), (0x20, 0, 0, 16), (0x54, 0, 0, 1), (0x15, 0, 1, 1)]
     program += [(6, 0, 0, allow), (6, 0, 0, kill)]
     return [b"".join(struct.pack("HBBI", *instruction) for instruction in program)]
+
+
+def symbols(_):
+    dynamic, table, entries, names, variable, array, text = range(0x100, 0x800, 0x100)
+    name_hash = functools.reduce(
+        lambda total, byte: (total * 33 + byte) % 2**32, b"__environ", 5381
+    )
+    parts = {
+        0: struct.pack("4s28xQ16xH6x", b"\x7fELF", 64, 2),
+        64: struct.pack("I52xI12xQ16xQ8x", 1, 2, dynamic, 64),
+        dynamic: struct.pack("6Q", 0x6FFFFEF5, table, 6, entries, 5, names),
+        table: struct.pack("6I", 1, 1, 0, 0, 1, name_hash | 1),
+        entries + 24: struct.pack("I2xHQQ", 1, 1, variable, 8),
+        names: b"\0__environ",
+        variable: struct.pack("Q", array),
+        array: struct.pack("2Q", text, text + 7),
+        text: b"RANK=3\0A=b",
+    }
+    image = bytearray(0x900)
+    for address, part in parts.items():
+        image[address : address + len(part)] = part
+    return [bytes(image)]

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.fuzz
 
 TARGETS = sorted(path.stem.removeprefix("fuzz_") for path in Path(__file__).parent.glob("fuzz_*.c"))
 RUNS = {"elf": 5_000, "trace": 2_000, "chunks": 5_000, "gpu_ring": 5_000, "python": 10_000}
-LEAST_EDGES = {"request": 30, "seccomp": 60, "schemas": 150}
+LEAST_EDGES = {"request": 30, "seccomp": 60, "schemas": 150, "symbols": 100}
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -1,8 +1,10 @@
 /*
  * Each loop is written as its markers: N a fetch, S an optimizer's step, B backward, L the chosen
- * label, o another label, r a seed, and '_' a pause. "S(B)" nests. A lower-case n is a fetch on
- * another thread. '|' marks where a step must begin.
+ * label, o another label, r a seed, and '_' a pause. "S(B)" nests. The lower-case n, s and b are
+ * on another thread. '|' marks where a step must begin.
  */
+#include <ctype.h>
+
 #include "base/clock.h"
 #include "capture/steps.h"
 #include "unit.h"
@@ -48,8 +50,9 @@ static void play(struct player *player, const char *markers)
 	static const char LETTERS[] = "NSBLor";
 
 	for (size_t i = 0; markers[i]; i++) {
-		const char *letter = strchr(LETTERS, markers[i] == 'n' ? 'N' : markers[i]);
-		struct marker_event event = {.tid = markers[i] == 'n' ? 2 : 1};
+		bool is_other = strchr("nsb", markers[i]);
+		const char *letter = strchr(LETTERS, is_other ? toupper(markers[i]) : markers[i]);
+		struct marker_event event = {.tid = is_other ? 2 : 1};
 
 		if (markers[i] == '_')
 			player->time_ns += 20 * NS_PER_MS;
@@ -59,7 +62,8 @@ static void play(struct player *player, const char *markers)
 			continue;
 		event.kind = (uint8_t)(1 << (letter - LETTERS));
 		for (size_t outer = 0; outer < player->depth; outer++)
-			event.inside |= player->open[outer].kind;
+			event.inside |=
+				player->open[outer].tid == event.tid ? player->open[outer].kind : 0;
 		feed(player, &event, i, false);
 		if (markers[i + 1] == '(')
 			player->open[player->depth++] = event;
@@ -130,6 +134,15 @@ TEST(inference_drops_exhausted_fetches)
 	check(STEP_AUTO, "ooo");
 }
 
+TEST(steps_follow_a_loop_to_another_thread)
+{
+	check(STEP_AUTO, "|NBS|NBS|nbs|nbs|NBS|NBS");
+	check(STEP_OPTIMIZER, "BS|BS|bs|bs|BS|");
+	check(STEP_AUTO, "|NBSn_n_n_n_n_n_n_n_n_n_|NBS"); /* it only evaluates */
+	check(STEP_AUTO, "|NBS|NnbsBSnbs|NBS");		  /* both train at once */
+	check(STEP_BACKWARD, "B|B(bbbbbbbbbb)|B|");	  /* backward's own helper */
+}
+
 TEST(the_rule_can_be_chosen)
 {
 	check(STEP_OPTIMIZER, "NBNBS|oNBNBS|o");
@@ -174,6 +187,7 @@ int main(void)
 		cmocka_unit_test(loops_with_a_loader_step_by_batch),
 		cmocka_unit_test(loops_without_one_step_by_update_or_backward),
 		cmocka_unit_test(inference_drops_exhausted_fetches),
+		cmocka_unit_test(steps_follow_a_loop_to_another_thread),
 		cmocka_unit_test(the_rule_can_be_chosen),
 		cmocka_unit_test(a_rule_fixed_during_validation_follows_training),
 		cmocka_unit_test(labels_are_told_apart),

@@ -1,6 +1,7 @@
 #include "analysis/packed_report.h"
 
 #define MAX_TEXT_BYTES (1U << 20)
+#define MAX_ITEMS (1U << 24)
 
 /* One list of members serves both directions. */
 struct packing {
@@ -32,12 +33,20 @@ static void pass_text(struct packing *packing, char **text)
 	pass_bytes(packing, *text, size - 1);
 }
 
-/* Runs the statement after it for each item, which is new and zeroed when reading. */
-#define pass_each(packing, index, list)                                                            \
-	for (size_t count = (list)->count, index = (pass(packing, count), 0);                      \
-	     index < count && !(packing)->has_failed &&                                            \
-	     (index < (list)->count || memset(vec_extend(list), 0, sizeof(*(list)->items)));       \
-	     index++)
+/* When reading, it gives the list that many zeroed items. */
+#define pass_length(packing, list)                                                                 \
+	do {                                                                                       \
+		size_t length = pass_count(packing, (list)->count);                                \
+		while ((list)->count < length)                                                     \
+			memset(vec_extend(list), 0, sizeof(*(list)->items));                       \
+	} while (0)
+
+static size_t pass_count(struct packing *packing, size_t count)
+{
+	pass(packing, count);
+	packing->has_failed |= count > MAX_ITEMS;
+	return packing->has_failed ? 0 : count;
+}
 
 static void pass_finding(struct packing *packing, struct finding *finding)
 {
@@ -64,9 +73,13 @@ static void pass_report(struct packing *packing, struct report *report)
 	pass_text(packing, &report->unexplained_line);
 	for (int part = 0; part < PART_COUNT; part++)
 		pass_text(packing, &report->part_lines[part]);
-	pass_each(packing, i, &report->steps) pass(packing, report->steps.items[i].step.number);
-	pass_each(packing, i, &report->findings) pass_finding(packing, &report->findings.items[i]);
-	pass_each(packing, i, &report->collectives) pass(packing, report->collectives.items[i]);
+	pass_length(packing, &report->steps); /* only their number matters */
+	pass_length(packing, &report->findings);
+	vec_for_each (finding, &report->findings)
+		pass_finding(packing, finding);
+	pass_length(packing, &report->collectives);
+	vec_for_each (collective, &report->collectives)
+		pass(packing, *collective);
 }
 
 void report_pack(FILE *out, const struct report *report)

@@ -106,8 +106,8 @@ static bool has_own_rank(const struct job *job, const struct job *parent)
 static void search_below(struct search *search, const struct process *parent);
 
 /* Adds what a process with torch stands for. */
-static void search_from(struct search *search,
-			const struct process *process) /* NOLINT(misc-no-recursion) */
+/* NOLINTNEXTLINE(misc-no-recursion): MAX_DESCENDANTS bounds it */
+static void search_from(struct search *search, const struct process *process)
 {
 	job_list *found = &search->found;
 	size_t from = found->count;
@@ -129,8 +129,8 @@ static void search_from(struct search *search,
 		vec_push(found, job);
 }
 
-static void search_below(struct search *search,
-			 const struct process *parent) /* NOLINT(misc-no-recursion) */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void search_below(struct search *search, const struct process *parent)
 {
 	pid_list pids = {0};
 

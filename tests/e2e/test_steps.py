@@ -215,3 +215,17 @@ def test_serve_follows_it_there(trainer, serve, loop):
     service = serve("--pid", running.pid, released=True).watching(running.pid)
     metrics = service.until(lambda now: (now.value("steps_total", phase="train") or 0) > 50)
     assert metrics.value("step_duration_seconds_sum", phase="train") < 50 * 0.1
+
+
+def test_a_second_loader_that_comes_first_is_no_validation(trainer, profbpf):
+    trace = profbpf("--pid", trainer("replaying_now_and_then").pid, "--active=13").trace()
+    assert not [span for span in trace.spans if span.name.startswith("validation step #")]
+
+
+def test_threads_that_train_at_once_are_not_mixed(trainer, profbpf):
+    running = trainer("two_threads_that_train")
+    trace = profbpf("--pid", running.pid, "--wait=5", "--active=20", released=True).trace()
+
+    assert len({step.tid for step in trace.steps}) == 1
+    assert batches_per_step(trace) == [1] * 20
+    assert "several threads make steps" in str(trace.info["warnings"])

@@ -172,3 +172,39 @@ def test_merge_gives_no_offset_without_numbers(profbpf, tmp_path):
     for path in tmp_path / "0.json", tmp_path / "1.json":
         path.write_text(json.dumps(json.loads(path.read_text()) | {"host_name": "node7"}))
     assert "on one host" in text_of(profbpf, "merge", "0.json", "1.json", "-o", "all.json")
+
+
+def test_an_end_is_paired_by_its_name(report, tmp_path):
+    events = [half("B", 0, "aten::a"), half("B", 2, "aten::lost"), half("B", 5, "aten::b")]
+    found = report(write(tmp_path / "t.json", [*events, half("E", 9, "aten::a"), half("E", 20)]))
+
+    totals = {row["name"]: row["cpu_time_total"] for row in found["operators"]}
+    assert totals == {"aten::a": 9, "aten::b": 15}
+    assert found["warnings"][0].startswith("1 events are left out")
+
+
+def test_missing_kernels_give_no_rate_and_no_idle_time(profbpf, tmp_path):
+    inputs = {"Input Dims": [[100, 100], [100, 100]], "Input type": ["float", "float"]}
+    events = [step(1, 0, 20_000)]
+    for number in range(20):
+        operator, call, kernel = launch(1000 * number, 1000 * number + 60, 200)
+        operator["args"] |= inputs
+        memset, filling = launch(1000 * number + 10, 1000 * number + 55, 1)[1:]
+        memset["name"], filling["cat"] = "cudaMemsetAsync", "gpu_memset"
+        events += [operator, call, memset, filling] + [kernel] * (number % 2)
+    write(tmp_path / "t.json", events)
+    text = text_of(profbpf, "report", "t.json", "--with-flops")
+
+    assert re.search(r"aten::mm .*", text)[0].split()[-1] == "9.950G"
+    assert "GPU idle" not in text
+    assert "too many kernels are missing" in text
+
+
+def test_ranks_that_share_no_collective_are_not_compared(report, tmp_path):
+    write_ranks(tmp_path, 0, numbered=True)
+    later = tmp_path / "1.json"
+    later.write_text(later.read_text().replace('number": 5', 'number": 9'))
+    found = report("0.json", "1.json")
+
+    assert "arrives last" not in str(found["findings"])
+    assert "which rank is late" in str(found["not_measured"])

@@ -136,8 +136,10 @@ TEST(inference_drops_exhausted_fetches)
 
 TEST(steps_follow_a_loop_to_another_thread)
 {
-	check(STEP_AUTO, "|NBS|NBS|nbs|nbs|NBS|NBS");
-	check(STEP_OPTIMIZER, "BS|BS|bs|bs|BS|");
+	check(STEP_AUTO, "|NBS|NBS|nbs|nbs|nbs|NBS|NBS|NBS");
+	check(STEP_OPTIMIZER, "BS|BS|bs|bs|bs|BS|BS|BS|");
+	check(STEP_AUTO, "|N_|N_|n_|n_|n_|N_|N_|N_");
+	check(STEP_OPTIMIZER, "BS|bsBS|bsbsbsbsBS|");	  /* both train, at different paces */
 	check(STEP_AUTO, "|NBSn_n_n_n_n_n_n_n_n_n_|NBS"); /* it only evaluates */
 	check(STEP_AUTO, "|NBS|NnbsBSnbs|NBS");		  /* both train at once */
 	check(STEP_BACKWARD, "B|B(bbbbbbbbbb)|B|");	  /* backward's own helper */

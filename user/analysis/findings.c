@@ -211,7 +211,9 @@ void findings_add(struct report *report, const struct activity *activity, const 
 		struct finding finding = {cause,
 					  .cost_ns = cost_of(report, activity, tally, cause)};
 
-		if (!findings_is_notable(report, cause, finding.cost_ns))
+		if (!findings_is_notable(report, cause, finding.cost_ns) ||
+		    ((cause == CAUSE_SYNC || cause == CAUSE_LAUNCH) &&
+		     timeline_lacks_kernels(activity->timeline)))
 			continue;
 		if (!line && cause == CAUSE_LAUNCH) /* there are no samples */
 			line = line_weights_top(&tally->launch_lines);

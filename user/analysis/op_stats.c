@@ -28,6 +28,8 @@ struct op_frame {
 	uint32_t children;
 	bool is_unaccounted, has_flops, is_gpu_call;
 	bool holds_gpu_call;
+	bool awaits_work;     /* it is a launch, and no work of it has come */
+	bool lacks_work;      /* such a launch lies inside it */
 	bool within_operator; /* it is one, or lies inside one */
 	bool has_namesake;    /* its first child has its name */
 	struct op_call namesake;
@@ -180,7 +182,10 @@ static void close_innermost(struct op_stats *stats)
 		frame->is_unaccounted ? totals->self_ns + totals->self_device_ns : 0;
 	if (frame->has_flops && (frame->holds_gpu_call || totals->total_device_ns ||
 				 stats->timeline->recording->has_unseen_gpu)) {
-		totals->flops_ns = totals->total_device_ns; /* the host only launched them */
+		totals->flops_ns =
+			frame->lacks_work
+				? 0
+				: totals->total_device_ns; /* the host only launched them */
 		totals->timed_flops = totals->flops_ns ? totals->flops : 0;
 	}
 	if (frame->has_namesake && frame->children == 1)
@@ -190,6 +195,8 @@ static void close_innermost(struct op_stats *stats)
 
 	if (parent) {
 		add_nested(&parent->call.totals, totals);
+		parent->lacks_work |=
+			frame->lacks_work || (frame->awaits_work && !parent->is_gpu_call);
 		parent->holds_gpu_call |= frame->is_gpu_call || frame->holds_gpu_call;
 	}
 	if (parent && frame->call.row == NO_ROW) { /* its work shows in the top-level row */
@@ -231,7 +238,7 @@ static void add_device_work(struct op_stats *stats, const struct span *span)
 	count_call(stats, &own);
 	stats->all_device_ns += duration_ns;
 	while (depth && stats->stack.items[depth - 1].is_gpu_call)
-		depth--;
+		stats->stack.items[--depth].awaits_work = false;
 	if (depth) {
 		stats->stack.items[depth - 1].call.totals.self_device_ns += duration_ns;
 		stats->stack.items[depth - 1].call.totals.total_device_ns += duration_ns;
@@ -252,6 +259,8 @@ static void open_frame(struct op_stats *stats, const struct span *span, struct w
 	if (row != NO_ROW && (span->flags & SPAN_CONTINUED) &&
 	    !starts_with(stats->rows.items[row].name.text, "aten::"))
 		stats->rows.items[row].overlaps = true;
+	if (row != NO_ROW && (span->flags & (SPAN_CUT_START | SPAN_CUT_END)))
+		stats->rows.items[row].cut_calls++;
 	if (parent) {
 		parent->children++;
 		parent->call.totals.self_ns -= duration_ns;
@@ -276,7 +285,8 @@ static void open_frame(struct op_stats *stats, const struct span *span, struct w
 	frame->has_flops = work.flops;
 	frame->is_gpu_call = span_is_gpu_call(span);
 	frame->within_operator = is_operator || is_nested;
-	frame->has_namesake = frame->holds_gpu_call = false;
+	frame->awaits_work = frame->is_gpu_call && timeline_is_launch(stats->timeline, span);
+	frame->has_namesake = frame->holds_gpu_call = frame->lacks_work = false;
 }
 
 void op_stats_add(struct op_stats *stats, const struct span *span, struct work work)

@@ -26,6 +26,7 @@ struct op_row {
 	struct op_totals totals;
 	struct self_times measured;
 	struct op_totals absorbed; /* of the namesakes that were no calls of their own */
+	uint64_t cut_calls;	   /* that lie partly outside the window */
 	bool overlaps;		   /* its calls do not nest, so those were */
 };
 

@@ -163,8 +163,11 @@ static bool can_compare(const struct report *first, const struct report *other)
 	struct rank_offset known = ranks_offset(first, other);
 	uint64_t spread_ns;
 
-	return known.is_same_host || known.matches ||
-	       !offset_by_steps(first, other, &spread_ns).matches ||
+	if (known.is_same_host || known.matches)
+		return true;
+	if (first->numbered_collectives.count && other->numbered_collectives.count)
+		return false;
+	return !offset_by_steps(first, other, &spread_ns).matches ||
 	       spread_ns <= max_u64(AGREEMENT_NS, first->summary.median_step_ns / 20);
 }
 

@@ -1,5 +1,7 @@
 #include "analysis/report.h"
 
+#include <inttypes.h>
+
 #include "analysis/findings.h"
 #include "base/clock.h"
 
@@ -131,6 +133,7 @@ static void add_gpu(struct report_gpu *gpu, const struct activity *activity)
 		return;
 	tally_add(&tally, activity, busy->items[0].begin_ns, vec_last(busy)->end_ns);
 	*gpu = (struct report_gpu){.is_present = true,
+				   .lacks_kernels = timeline_lacks_kernels(activity->timeline),
 				   .span_ns = vec_last(busy)->end_ns - busy->items[0].begin_ns,
 				   .busy_ns = intervals_total(busy),
 				   .collective_ns =
@@ -157,6 +160,21 @@ static void add_rows(struct report *report, const struct activity *activity,
 							  (uint32_t)modules->slots[i].key),
 					 NULL, .measured.host_ns = modules->slots[i].value});
 	}
+}
+
+/* Several are cut at once only where labels overlap, and then they lower the mean. */
+static void note_cut_calls(struct report *report, const struct op_stats *operators)
+{
+	uint64_t count = 0;
+
+	vec_for_each (row, &operators->rows)
+		count += row->overlaps && row->cut_calls > 2 ? row->cut_calls : 0;
+	if (count)
+		vec_push(&report->summary.not_measured,
+			 xasprintf("the whole time of %" PRIu64
+				   " overlapping labels: the table has only what lies within the "
+				   "window",
+				   count));
 }
 
 static void add_collectives(struct report *report, const struct activity *activity)
@@ -225,6 +243,10 @@ void report_init(struct report *report, const struct activity *activity,
 	findings_add(report, activity, &tally);
 	add_outliers(report, activity);
 	add_gpu(&report->gpu, activity);
+	messages_add_if(
+		&report->summary.not_measured, report->gpu.lacks_kernels,
+		"the GPU's idle time, and the findings about it: too many kernels are missing");
+	note_cut_calls(report, operators);
 	add_rows(report, activity, operators);
 	add_collectives(report, activity);
 	report->memory_place = growth_curve(&activity->growth, &report->memory);

@@ -42,7 +42,7 @@ struct report_row {
 typedef VEC(struct report_row) report_rows;
 
 struct report_gpu {
-	bool is_present;
+	bool is_present, lacks_kernels;
 	uint64_t span_ns, busy_ns, idle_ns[IDLE_COUNT];
 	uint64_t collective_ns, overlap_ns;
 };

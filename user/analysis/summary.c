@@ -8,7 +8,7 @@
 #define BACKLOG_NS (2 * NS_PER_MS)
 
 /* What steps vary by without us, and the most that recording a span has been seen to cost. */
-#define NOISE_SHARE 0.25
+#define NOISE_SHARE 0.1
 #define MOST_SPAN_NS 50000.0
 /* Recording speeds nothing up, so a step that is quicker by more is another kind of step. */
 #define LEAST_OVERHEAD (-0.1)

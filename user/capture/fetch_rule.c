@@ -175,18 +175,21 @@ static bool has_mark(const struct step_rule *rule, uint32_t site, enum site_mark
 
 /*
  * A site that fetched once is a second training loader's, unless its batch has been worked on and
- * `next` begins the loop anew: it lies above in the code, or it has trained by itself before.
+ * `next` begins the loop anew. That is plain if `next` lies above in the code. If it has only
+ * trained by itself before, the site may as well add a batch to some steps, so it needs one more
+ * sign.
  */
 static void judge_lone_fetch(struct step_rule *rule, struct loop_site next, uint64_t now_ns)
 {
 	struct fetches *fetches = &rule->fetches;
 	uint32_t site = fetches->site.id;
+	bool begins_anew =
+		next.loops_back || (has_mark(rule, next.id, MARK_TRAINS_ALONE) &&
+				    (fetches->site.seems_to_evaluate || fetches->began_pass));
 
 	if (fetches->worked || fetches->role.phase != PHASE_TRAIN ||
 	    fetches->outcome != FETCH_BATCH || !site || has_mark(rule, site, MARK_TRAINS) ||
-	    !has_mark(rule, next.id, MARK_TRAINS) ||
-	    !(next.loops_back || has_mark(rule, next.id, MARK_TRAINS_ALONE)) ||
-	    !fetches->forward_ns ||
+	    !has_mark(rule, next.id, MARK_TRAINS) || !begins_anew || !fetches->forward_ns ||
 	    gap_before(fetches, now_ns) < max_u64(fetches->forward_ns / 3, SHORTEST_VALIDATION_NS))
 		return;
 

@@ -130,6 +130,9 @@ static void describe(struct capture *capture, struct recording *recording)
 	messages_add_if(&recording->warnings, steps_labels_overlap(capture->steps),
 			"the labels of --step overlap, so a step is the time from one's beginning "
 			"to the next one's; the table has their own times");
+	messages_add_if(&recording->warnings, steps_have_rivals(capture->steps),
+			"several threads make steps; only one thread's are counted, and the "
+			"others' work lies within them");
 	if (capture->windows.fell_back)
 		vec_push(&recording->warnings, xstrdup("this is a time window, because no step "
 						       "ended in time (--step-timeout)"));

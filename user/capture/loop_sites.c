@@ -23,6 +23,7 @@ static const struct {
 };
 
 static const struct frame_pattern LOADER = {"/utils/data/dataloader.py", NULL};
+static const struct frame_pattern GRAD_MODE = {"/utils/_contextlib.py", "decorate_context"};
 static const struct frame_pattern READS_AHEAD = {"/accelerate/data_loader.py", "__iter__"};
 static const struct frame_pattern ONE_PASS = {"/utilities/combined_loader.py", "__next__"};
 static const struct frame_pattern IGNITE_RUN = {"/ignite/engine/engine.py", "run"};
@@ -50,6 +51,13 @@ static bool matches(const struct stack_table *table, uint32_t id, struct frame_p
 		python_name_matches(stack_table_string(table, function->name), pattern.function));
 }
 
+static bool suggests_evaluation(const struct stack_table *table, uint32_t function)
+{
+	const char *name = stack_table_string(table, stack_table_function(table, function)->name);
+
+	return matches(table, function, GRAD_MODE) || strstr(name, "eval") || strstr(name, "valid");
+}
+
 struct loop_site loop_site_of(const struct stack_table *table, uint32_t call)
 {
 	struct loop_site site = {.id = call};
@@ -63,6 +71,7 @@ struct loop_site loop_site_of(const struct stack_table *table, uint32_t call)
 			    matches(table, function, PHASES[i].frame))
 				site.phase = PHASES[i].phase;
 		}
+		site.seems_to_evaluate |= suggests_evaluation(table, function);
 		site.in_loader |= matches(table, function, LOADER);
 		site.reads_ahead |= matches(table, function, READS_AHEAD);
 		engines += matches(table, function, IGNITE_RUN);

@@ -10,6 +10,7 @@ struct loop_site {
 	enum phase phase;  /* where a framework's own frames tell it; never PHASE_TRAIN */
 	uint32_t iterator; /* differs between two loaders that are being read; or 0 */
 	bool loops_back;   /* the code has jumped back to an earlier line since the fetch before */
+	bool seems_to_evaluate; /* by a function's name, or by a decorator such as torch.no_grad */
 	bool in_loader;
 	bool reads_ahead; /* each batch is handed on only after the next fetch */
 };

@@ -1,8 +1,9 @@
 #include "capture/loop_thread.h"
 
 #define MAX_KEPT 1024
-/* While the old thread lives, a new one that may only be a helper must make so many steps. */
-#define DOUBTFUL_STEPS 8
+/* While the old thread lives, a new one must make so many steps; and more if both have stepped. */
+#define TAKEOVER_STEPS 3
+#define RIVALS_TAKEOVER_STEPS 16
 
 #define WORK (MARKER_BACKWARD | MARKER_UPDATE)
 
@@ -38,18 +39,12 @@ static bool takes_over(struct loop_thread *loop, const struct step_rule *rule,
 		       const struct marker_event *event)
 {
 	const struct steps_listener *listener = &rule->context->listener;
-	bool is_mid_step = loop->is_inside || (rule->kind == RULE_BATCH && !rule->fetches.worked &&
-					       rule->fetches.outcome != FETCH_EXHAUSTED &&
-					       rule->fetches.role.phase == PHASE_TRAIN);
 	size_t steps = count_steps(loop, rule->kind, event->tid);
 
 	if (listener->has_ended && listener->has_ended(listener->context, rule->tid))
 		return rule->kind != RULE_BATCH || steps || event->kind == MARKER_BATCH;
-	if (is_mid_step && steps)
-		loop->rival = event->tid;
-	if (loop->is_inside)
-		return false;
-	return steps >= ((event->kind & WORK) && loop->rival != event->tid ? 1 : DOUBTFUL_STEPS);
+	loop->was_overtaken |= steps != 0;
+	return steps >= (loop->has_rivals ? RIVALS_TAKEOVER_STEPS : TAKEOVER_STEPS);
 }
 
 bool loop_thread_has_moved(struct loop_thread *loop, const struct step_rule *rule,
@@ -62,10 +57,15 @@ bool loop_thread_has_moved(struct loop_thread *loop, const struct step_rule *rul
 	if (event->tid == rule->tid) {
 		loop->is_inside =
 			(event->inside | (event->is_end ? 0 : event->kind)) & (MARKER_BATCH | WORK);
-		if (event->kind & STEPPING[rule->kind])
+		if (event->kind & STEPPING[rule->kind]) {
+			loop->has_rivals |= loop->was_overtaken;
+			loop->was_overtaken = false;
 			loop->others.count = 0;
+		}
 		return false;
 	}
+	if (loop->is_inside) /* they may be working for it */
+		return false;
 	if (loop->others.count == MAX_KEPT)
 		loop->others.count = 0;
 	vec_push(&loop->others, *event);
@@ -77,7 +77,7 @@ bool loop_thread_has_moved(struct loop_thread *loop, const struct step_rule *rul
 			loop->others.items[kept++] = *other;
 	}
 	loop->others.count = kept;
-	loop->rival = loop->rival == event->tid ? rule->tid : 0;
+	loop->was_overtaken = false;
 	loop->is_inside = (event->inside | event->kind) & (MARKER_BATCH | WORK);
 	return true;
 }

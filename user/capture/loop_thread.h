@@ -11,7 +11,8 @@
 struct loop_thread {
 	VEC(struct marker_event) others; /* since the loop's latest marker */
 	bool is_inside;			 /* a fetch, a backward pass or an update */
-	uint32_t rival;			 /* the latest thread that trained in the midst of a step */
+	bool was_overtaken;		 /* those hold a step */
+	bool has_rivals;		 /* other threads have made steps that were not counted */
 };
 
 void loop_thread_deinit(struct loop_thread *loop);

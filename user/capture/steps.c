@@ -276,6 +276,11 @@ bool steps_labels_overlap(const struct steps *steps)
 	return steps->context.labels_overlap;
 }
 
+bool steps_have_rivals(const struct steps *steps)
+{
+	return steps->loop.has_rivals;
+}
+
 const char *steps_rule(const struct steps *steps)
 {
 	return steps->rule.kind == RULE_LABEL ? steps->label_rule : RULES[steps->rule.kind].text;

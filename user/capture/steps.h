@@ -93,6 +93,9 @@ struct step_totals steps_totals(const struct steps *steps);
 /* Whether the labels of --step have overlapped, so that a step is not the time in one of them. */
 bool steps_labels_overlap(const struct steps *steps);
 
+/* Whether other threads than the loop's have made steps, which are not counted. */
+bool steps_have_rivals(const struct steps *steps);
+
 /* NULL while there is none. Valid until the steps are destroyed. */
 const char *steps_rule(const struct steps *steps);
 uint32_t steps_loop_thread(const struct steps *steps);

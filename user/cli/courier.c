@@ -48,6 +48,12 @@ static int run_upload(void *context, int reply)
 	cleanup(upload_place_free) struct upload_place place = {
 		.url = parcel->destination->upload.url};
 	cleanup_free char *path = path_of(parcel), *url = upload_describe(&place, parcel->name);
+
+	if (access(path, F_OK))
+		return log_error(
+			-ENOENT,
+			"cannot upload %s: %s is gone; --on-trace-ready must leave it in place",
+			url, path);
 	cleanup_free char *failure = upload_refresh(&place, courier->caller)
 					     ? xstrdup("the credentials have gone")
 					     : upload_file(&place, path, parcel->name);

@@ -166,6 +166,9 @@ static void write_verdicts(const struct targets *targets, const struct snapshot 
 	}
 	if (any_moves)
 		say("the job is running: its ranks have moved on since");
+	else if (judged)
+		say("no rank moved on in the second after that; a step that takes longer looks the "
+		    "same");
 	if (all->job.rank >= 0 && all->job.world_size > (long)count)
 		say("%ld of the job's %ld ranks are not among these: they are on other nodes, were "
 		    "not named, or have ended",

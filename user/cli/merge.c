@@ -16,16 +16,17 @@ static int write_merged(FILE *out, void *context)
 	return rewrite_ranks(ranks->items, ranks->count, out);
 }
 
-static void tell_offset(FILE *out, const struct merged_rank *rank, long first)
+static void tell_offset(FILE *out, const struct merged_rank *rank, long first, bool by_steps)
 {
 	if (rank->offset.is_same_host)
 		fprintf(out, "rank %ld: its clock is rank %ld's, as they ran on one host\n",
 			rank->rank, first);
 	else if (rank->offset.matches)
 		fprintf(out,
-			"rank %ld: its clock is %+.3f ms from rank %ld's, by %zu collectives\n",
+			"rank %ld: its clock is %+.3f ms from rank %ld's, by %zu collectives%s\n",
 			rank->rank, (double)rank->offset.offset_ns / 1e6, first,
-			rank->offset.matches);
+			rank->offset.matches,
+			by_steps ? ", if their profilers began at the same step" : "");
 	else
 		log_warning("rank %ld shares no numbered collective or step with rank %ld, so the "
 			    "offset of its clock is not known, and its times are left as they are",
@@ -61,7 +62,7 @@ static int merge(const struct render_file *file, void *context)
 	traces_warn_if_apart(&traces);
 	for (size_t i = 1; i < ranks.count; i++) {
 		tell_offset(file->fd == STDOUT_FILENO ? stderr : stdout, &ranks.items[i],
-			    ranks.items->rank);
+			    ranks.items->rank, traces.reports.items->is_foreign);
 		if (llabs(ranks.items[i].offset.offset_ns / 2) >
 		    (int64_t)(traces.reports.items->window_ns / 2))
 			log_warning("that is longer than the trace: are they of the same job?");

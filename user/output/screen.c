@@ -130,6 +130,8 @@ char *screen_outlier(const struct outlier *outlier)
 
 char *screen_gpu(const struct report_gpu *gpu)
 {
+	if (gpu->lacks_kernels)
+		return xasprintf("busy for at least %.2f ms", units_ms(gpu->busy_ns));
 	cleanup_free char *collectives =
 		gpu->collective_ns ? xasprintf("; collectives %.2f ms, %.0f%% of it beside compute",
 					       units_ms(gpu->collective_ns),

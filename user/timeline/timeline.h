@@ -110,6 +110,20 @@ static inline const struct name *timeline_inputs(const struct timeline *timeline
 	return names_get(&timeline->inputs, span->call.inputs - 1);
 }
 
+/* Of a kernel or a graph, in CUDA or HIP. A host function is launched too, but runs on no GPU. */
+static inline bool timeline_is_launch(const struct timeline *timeline, const struct span *span)
+{
+	const char *name = names_get(&timeline->names, span->name)->text;
+
+	return span->kind == SPAN_CUDA && strstr(name, "Launch") && !strstr(name, "HostFunc");
+}
+
+/* Whether so many launches have no kernel that a GPU which seems idle may not be. */
+static inline bool timeline_lacks_kernels(const struct timeline *timeline)
+{
+	return timeline->gpu.fruitless > 1 + timeline->gpu.work_count / 20;
+}
+
 /* Its name where spans are merged, in which all steps are one. */
 static inline uint32_t timeline_group_name(const struct timeline *timeline, const struct span *span)
 {

@@ -322,6 +322,28 @@ def validating_after_every_step():
     return validating_one_batch(every=1)
 
 
+def replaying_now_and_then():
+    """Every third step trains on a second loader's batch too, which comes first."""
+    job, main, replay = Job(), batches(), iter(DataLoader(torch.randn(10**5, 4)))
+    for number in itertools.count():
+        if number % 3 == 0:
+            job.model(next(replay))
+            time.sleep(0.005)
+        yield job.train(next(main))
+
+
+def two_threads_that_train():
+    def train(pause):
+        job = Job()
+        while True:
+            job.train([torch.ones(1, 4)])
+            time.sleep(pause)
+
+    for pause in 0.03, 0.05:
+        threading.Thread(target=train, args=(pause,), daemon=True).start()
+    yield from itertools.repeat(None)
+
+
 def epochs_on_threads(run=lambda epoch: threading.Thread(target=epoch)):
     job, loader = Job(), DataLoader(TensorDataset(torch.randn(5, 4)))
 

@@ -5,6 +5,7 @@
 
 /* For the beginnings that wait, and again for the names of their threads. */
 #define MAX_BYTES (32U << 20)
+#define MAX_SEARCHED 256
 
 struct beginning {
 	struct beginning *outer; /* on the same thread */
@@ -65,19 +66,36 @@ static void begin(struct pairing *pairing, struct thread_pairs *thread,
 	pairing->waiting_bytes += size;
 }
 
+/* An end need have no name. One that has is matched by it, in case spans overlap or one is lost. */
+static struct beginning **find_beginning(struct thread_pairs *thread, struct json name)
+{
+	struct beginning **link = &thread->innermost;
+
+	for (int depth = 0; *link && depth < MAX_SEARCHED; depth++, link = &(*link)->outer) {
+		struct json its = (*link)->event.name;
+
+		if (name.length <= strlen("\"\"") ||
+		    (its.length == name.length && memcmp(its.at, name.at, name.length) == 0))
+			return link;
+	}
+	return NULL;
+}
+
 static void end(struct pairing *pairing, struct thread_pairs *thread,
 		const struct trace_event *event)
 {
-	if (thread->skipped || !thread->innermost) {
+	struct beginning **link = thread->skipped ? NULL : find_beginning(thread, event->name);
+
+	if (!link) {
 		thread->skipped -= thread->skipped != 0;
 		pairing->unpaired++;
 		return;
 	}
 
-	cleanup_free struct beginning *kept = thread->innermost;
+	cleanup_free struct beginning *kept = *link;
 	struct trace_event *span = &kept->event;
 
-	thread->innermost = kept->outer;
+	*link = kept->outer;
 	pairing->waiting_bytes -= sizeof(*kept) + span->whole.length;
 	span->phase = 'X';
 	span->has_time &= event->has_time && event->time_ns >= span->time_ns;

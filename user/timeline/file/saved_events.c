@@ -222,14 +222,6 @@ uint32_t loading_guess_loop_thread(const struct loading *loading)
 	return (uint32_t)map_largest(others.count ? &others : all);
 }
 
-/* Of a kernel or a graph, in CUDA or HIP. A host function is launched too, but runs on no GPU. */
-static bool is_launch(const struct loading *loading, const struct span *span)
-{
-	const char *name = names_get(&loading->timeline->names, span->name)->text;
-
-	return span->kind == SPAN_CUDA && strstr(name, "Launch") && !strstr(name, "HostFunc");
-}
-
 static void add_span(struct loading *loading, const struct trace_event *event,
 		     const struct category *category)
 {
@@ -260,7 +252,7 @@ static void add_span(struct loading *loading, const struct trace_event *event,
 	if (span_is_gpu_call(&span)) {
 		span.cuda = (struct span_cuda){
 			.correlation = (uint32_t)json_integer(given.correlation, 0)};
-		loading->launch_count += is_launch(loading, &span);
+		loading->launch_count += timeline_is_launch(loading->timeline, &span);
 		if (span.cuda.correlation)
 			sorter_add(loading->launches, &span);
 		if (stack)
@@ -366,7 +358,8 @@ static void add_other(struct loading *loading, const struct trace_event *event)
 		vec_push(resident,
 			 (struct level){event->time_ns,
 					(uint64_t)json_integer(json_get(event->args, "bytes"), 0)});
-	else if (event->phase == 'X')
+	else if (event->phase == 'X' || event->phase == 'b' ||
+		 event->phase == 'S') /* those are asynchronous */
 		add_unread(loading, event);
 	else if (event->phase == 'i' && !loading->recording->is_foreign) /* the window's ends */
 		extend_window(loading->recording, event->time_ns, event->time_ns);
@@ -415,7 +408,8 @@ int loading_join_launches(struct loading *loading)
 			bool is_same = span.cuda.correlation == call.cuda.correlation;
 
 			fruitless += awaits_work && !is_same;
-			awaits_work = is_launch(loading, &span) || (awaits_work && is_same);
+			awaits_work = timeline_is_launch(loading->timeline, &span) ||
+				      (awaits_work && is_same);
 			call = span;
 			continue;
 		}
@@ -425,9 +419,11 @@ int loading_join_launches(struct loading *loading)
 			span.begin_ns = call.begin_ns;
 		}
 		span.end_ns = span.begin_ns;
+		loading->timeline->gpu.work_count++;
 		timeline_add(loading->timeline, &span);
 	}
 	fruitless += awaits_work;
+	loading->timeline->gpu.fruitless = fruitless;
 	if (fruitless && loading->recording->is_foreign) /* ours say so themselves */
 		vec_push(&loading->recording->not_measured,
 			 xasprintf(FRUITLESS_LAUNCHES, fruitless));

@@ -137,3 +137,42 @@ def test_profbpf_is_killed_before_a_command_that_it_starts(profbpf, python):
         Path("/proc/self/oom_score_adj").read_text()
     )
     eventually(lambda: Path(f"/proc/{session.pid}/oom_score_adj").read_text() == "1000\n")
+
+
+GROWING = """
+import sys, time, torch
+weight, kept = torch.ones(1, requires_grad=True), []
+print("loaded", flush=True)
+for megabytes in map(int, sys.stdin):
+    for _ in range(megabytes):
+        kept.append(b"x" * 2**20)
+        time.sleep(0.005)
+    print("grown", flush=True)
+"""
+
+
+def test_profbpf_makes_way_for_a_job_that_it_has_started(profbpf, python, memory_cgroup, trainer):
+    """They share a limit. The job grows until only a little more than profbpf's least is left."""
+    memory_cgroup(trainer("plain", "--gated").pid, 2048 * MB)
+    enter = ["sh", "-c", 'echo 0 >"$0" && exec "$@"', memory_cgroup.path / "inner/cgroup.procs"]
+    session = profbpf("record", "--", python, "-c", GROWING, prefix=enter, released=True)
+    session.out.find("loaded")
+    session.err.find("attached to")
+    memory_cgroup.leave_room(200 * MB)
+    session.process.stdin.write(b"205\n")
+    session.process.stdin.close()
+
+    assert session.wait() == 1
+    assert "grown" in session.out.text
+    assert NEAR in session.err.text
+    assert memory_cgroup.kills() == 0
+
+
+def test_all_ranks_get_an_agent_or_none_does(ranks, profbpf, memory_cgroup):
+    job = ranks(360)
+    enter = ["sh", "-c", 'echo 0 >"$0" && exec "$@"', memory_cgroup.path / "rank0/cgroup.procs"]
+    options = "--pid", pids(job), "--inject=always"
+    traces = profbpf(*options, prefix=enter, released=True).traces()
+
+    check_alive(job, memory_cgroup)
+    assert [trace.info["operator_source"] for trace in traces] == ["probe"] * 8

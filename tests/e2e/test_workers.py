@@ -141,3 +141,11 @@ def test_a_large_job_is_narrowed_and_says_so(trainer, profbpf):
 
     for trace in profbpf("--pid", pids, "--all-operators", released=True).traces():
         assert "the trainer had not run" not in str(trace.info["not_measured"])
+
+
+@pytest.mark.pythons
+@pytest.mark.parametrize("loop", ["decoding_spawned_and_retitled", "decoding_served_and_retitled"])
+def test_workers_that_have_changed_their_titles(trainer, record, loop):
+    gated = trainer(loop, "--gated", "--before=2")
+    trace = record(gated, active=20).trace()
+    assert {span.tid for span in trace.named("aten::erf")} == workers_of(gated.pid)

@@ -54,7 +54,7 @@ int main(int argc, char **argv)
 	if (kernel_choose_uprobes(&options.method) || find_sites(&torch, argv + 2, &sites))
 		return 1;
 	options.program = uprobe_load_empty_program(options.method == UPROBES_MULTI);
-	options.plan.guard = memory_guard_create(&process);
+	options.plan.guard = memory_guard_create(&process, false);
 	options.plan.sites = sites.list.items;
 	options.plan.count = sites.list.count;
 	return hold_probes(&options);

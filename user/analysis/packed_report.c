@@ -63,6 +63,7 @@ static void pass_report(struct packing *packing, struct report *report)
 	pass(packing, report->pid);
 	pass(packing, report->rank);
 	pass(packing, report->world_size);
+	pass(packing, report->from_agent);
 	pass(packing, report->summary.whole_steps);
 	pass(packing, report->summary.median_step_ns);
 	pass(packing, report->mean_step_ns);

@@ -324,6 +324,13 @@ void ranks_find_straggler(struct report *reports, size_t count)
 	for (size_t i = 0; i < count; i++) {
 		if (reports[i].rank < 0 || (i && reports[i].rank == reports[i - 1].rank))
 			return;
+		if (!reports->is_foreign && !reports[i].is_foreign &&
+		    reports[i].from_agent != reports->from_agent) {
+			vec_push(&reports->summary.not_measured,
+				 xstrdup("which rank is late: some were recorded by the agent, and "
+					 "probes slow the others more"));
+			return;
+		}
 		if (!can_compare(reports, &reports[i])) {
 			vec_push(&reports->summary.not_measured,
 				 xasprintf("which rank is late: rank %ld's steps cannot be paired "

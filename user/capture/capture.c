@@ -19,7 +19,7 @@
 /* Attaching that takes longer is waiting for something slow. */
 #define PROMPT_ATTACH_NS (250 * NS_PER_MS)
 
-/* How often the room below the memory limit is read while a window is open. */
+/* How often the room below the memory limit is read. */
 #define ROOM_INTERVAL_NS (50 * NS_PER_MS)
 
 #define TRAINER_EXITED "the trainer exited"
@@ -46,6 +46,8 @@ static void on_boundary(void *context, struct moment at, struct step_role role)
 
 	if (!role.is_aside)
 		capture->recorder.operator_hits = 0;
+	if (capture->windows.pace.all.added)
+		memory_guard_settle(capture->probes.guard);
 	if (was_narrowed_too_soon(capture))
 		renew_operators(capture);
 	gpu_source_boundary(&capture->gpu);
@@ -161,6 +163,7 @@ int capture_start(struct process *process, const struct job *job,
 						      .context = capture,
 						      .watches_function = capture->function.name},
 					 .wake = options->wake,
+					 .is_starting = options->windows.from_start,
 					 .budget = options->budget};
 	int error = probes_init(&capture->probes, process, &probing);
 
@@ -435,15 +438,14 @@ static bool window_is_full(const struct capture *capture)
 /* The job's own needs change, and what a window gathers may be charged to the same cgroup. */
 static bool room_has_run_out(struct capture *capture)
 {
-	const struct memory_guard *guard = capture->probes.guard;
 	uint64_t now_ns = clock_now_ns();
 
-	if (!capture->windows.open || now_ns < capture->room_due_ns)
+	if (capture->stopped || now_ns < capture->room_due_ns)
 		return false;
 	capture->room_due_ns = now_ns + ROOM_INTERVAL_NS;
-	return memory_guard_room(guard, PAYER_TRAINER) < SPARE_BYTES / 2 ||
-	       memory_guard_room(guard, PAYER_PROFBPF) <
-		       SPARE_BYTES / 2 + memory_for_rendering(capture_backlog(capture).bytes);
+	return memory_guard_is_pressed(
+		capture->probes.guard,
+		capture->windows.open ? memory_for_rendering(capture_backlog(capture).bytes) : 0);
 }
 
 static bool scratch_is_full(const struct capture *capture)

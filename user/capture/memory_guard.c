@@ -20,17 +20,24 @@
 #define STRETCH_BYTES (INT64_C(1) << STRETCH_BITS)
 #define STRETCH_COUNT (UINT64_C(1) << (62 - STRETCH_BITS))
 
+/* For what else each rank's window needs: its other probes, and writing its trace. */
+#define RANK_MARGIN_BYTES (2 * MB)
+#define STARTING_ROOM_BYTES (64 * MB)
+/* A job with more room than this is left to the checks that follow, however large it has been. */
+#define MOST_GROWTH_BYTES (512 * MB)
+
 struct memory_guard {
 	const struct process *process;
 	struct memory_limits *theirs, *ours;
+	bool is_starting;
 };
 
-struct memory_guard *memory_guard_create(const struct process *process)
+struct memory_guard *memory_guard_create(const struct process *process, bool is_starting)
 {
 	struct memory_guard *guard = xcalloc(1, sizeof(*guard));
 
 	*guard = (struct memory_guard){process, memory_limits_find(process->pid, process->pid),
-				       memory_limits_find(getpid(), process->pid)};
+				       memory_limits_find(getpid(), process->pid), is_starting};
 	return guard;
 }
 
@@ -130,13 +137,29 @@ const char *memory_guard_reason(const struct memory_guard *guard)
 	return guard->theirs->is_hidden ? HIDDEN_LIMIT : NEAR_LIMIT;
 }
 
-uint64_t memory_guard_swing(const struct memory_guard *guard)
+void memory_guard_settle(struct memory_guard *guard)
+{
+	guard->is_starting = false;
+}
+
+uint64_t memory_guard_margin(const struct memory_guard *guard, size_t ranks)
 {
 	const struct process *process = guard->process;
 	long highest_kb = process_thread_status(process, process->pid, "VmHWM");
-	long now_kb = process_thread_status(process, process->pid, "VmRSS");
+	long growth_kb =
+		highest_kb -
+		(guard->is_starting ? 0 : process_thread_status(process, process->pid, "VmRSS"));
 
-	return highest_kb > now_kb ? (uint64_t)(highest_kb - now_kb) << 10 : 0;
+	return ranks * RANK_MARGIN_BYTES +
+	       min_u64(growth_kb > 0 ? ranks * (uint64_t)growth_kb << 10 : 0, MOST_GROWTH_BYTES);
+}
+
+/* Letting go takes a few tenths of a second, in which a job that is starting grows quickly. */
+bool memory_guard_is_pressed(const struct memory_guard *guard, uint64_t coming_bytes)
+{
+	return memory_guard_room(guard, PAYER_TRAINER) < SPARE_BYTES / 2 ||
+	       memory_guard_room(guard, PAYER_PROFBPF) <
+		       coming_bytes + (guard->is_starting ? STARTING_ROOM_BYTES : SPARE_BYTES / 2);
 }
 
 void memory_guard_volunteer(void)

@@ -26,8 +26,8 @@ enum payer {
 
 struct memory_guard;
 
-/* The process must outlive the guard. */
-struct memory_guard *memory_guard_create(const struct process *process);
+/* The process must outlive the guard. `is_starting`: it has yet to make its first step. */
+struct memory_guard *memory_guard_create(const struct process *process, bool is_starting);
 void memory_guard_destroy(struct memory_guard **guard);
 
 /* The least room under any limit that the payer shares with the trainer; UINT64_MAX for no limit.
@@ -56,8 +56,18 @@ static inline uint64_t memory_for_rendering(uint64_t spool_bytes)
 /* Why a claim has failed: HIDDEN_LIMIT or NEAR_LIMIT. */
 const char *memory_guard_reason(const struct memory_guard *guard);
 
-/* How far the trainer is below its highest resident size, to which it may come back at any time. */
-uint64_t memory_guard_swing(const struct memory_guard *guard);
+/* Notes that the trainer has made a step, and so has shown how much it needs. */
+void memory_guard_settle(struct memory_guard *guard);
+
+/*
+ * What a job of so many ranks may yet take, and a claim should therefore leave. Each may return to
+ * its highest resident size. One that is still starting may double.
+ */
+uint64_t memory_guard_margin(const struct memory_guard *guard, size_t ranks);
+
+/* Whether the job is about to need what profbpf holds, with `coming_bytes` more that it will take.
+ */
+bool memory_guard_is_pressed(const struct memory_guard *guard, uint64_t coming_bytes);
 
 /* Makes this process and its later children the first that the kernel kills for memory. */
 void memory_guard_volunteer(void);

@@ -35,6 +35,9 @@ struct placing_budget {
 	bool is_unlimited[2];	     /* by user */
 	enum narrowing narrowing[2]; /* likewise: once one is narrowed, the rest are too */
 
+	/* The first rank decides for all, as ranks with different sources cannot be compared. */
+	bool has_judged_agents, lacks_room_for_agents;
+
 	const void *placer;   /* whose turn it is, or NULL */
 	size_t wanting_ranks; /* that want their probes */
 	size_t waiting_ranks; /* those of them that do not have them yet */

@@ -101,10 +101,10 @@ static int claim_extra(const struct probe_plan *plan, uint64_t bytes, uint64_t l
 {
 	const struct probe_plan_options *options = &plan->options;
 
-	return memory_guard_claim(options->guard, PAYER_TRAINER, bytes,
-				  later_bytes + EXTRA_MARGIN_BYTES +
-					  options->budget->ranks *
-						  memory_guard_swing(options->guard));
+	return memory_guard_claim(
+		options->guard, PAYER_TRAINER, bytes,
+		later_bytes + EXTRA_MARGIN_BYTES +
+			memory_guard_margin(options->guard, options->budget->ranks));
 }
 
 static int narrow(const struct probe_plan *plan, enum narrowing reason)

@@ -316,9 +316,10 @@ static int fail(struct probe_set *set, int error)
 		return 0;
 	if (error == -EDQUOT)
 		return log_error(error,
-				 "pid %d is within %" PRIu64 " MB of its cgroup's memory limit, so "
-				 "the %s probes could get it killed; raise the limit",
-				 set->pid, SPARE_BYTES / MB + 1, set->options.name);
+				 "pid %d has only %" PRIu64
+				 " MB left below its cgroup's memory limit, so probes could get it "
+				 "killed; raise the limit",
+				 set->pid, memory_guard_room(options->guard, PAYER_TRAINER) / MB);
 	if (error == ERROR_NOT_IN_MEMORY)
 		return log_error(
 			error,

@@ -12,7 +12,7 @@
 #define PAIRING_WAIT_NS (40 * NS_PER_MS)
 
 /* What profbpf needs for one trainer beside its ring: programs, maps and the list of sites. */
-#define CAPTURE_BYTES (6 * MB)
+#define CAPTURE_BYTES (8 * MB)
 #define SMALL_RING_BYTES (2U << 20)
 
 static const struct {
@@ -88,6 +88,16 @@ static int open_libraries(struct probes *probes)
 	return 0;
 }
 
+static size_t count_ranks(const struct probes *probes)
+{
+	return probes->options.budget ? probes->options.budget->ranks : 1;
+}
+
+uint64_t probes_memory_margin(const struct probes *probes)
+{
+	return memory_guard_margin(probes->guard, count_ranks(probes)) + RING_BYTES;
+}
+
 /*
  * The ring and the maps are charged to profbpf, which may be under the trainer's limit. A small
  * ring is the way to do less. Returns the claim on them, or reports that not even that fits.
@@ -95,13 +105,14 @@ static int open_libraries(struct probes *probes)
 static int claim_programs(struct probes *probes)
 {
 	struct program_options *programs = &probes->options.programs;
-	size_t ranks = probes->options.budget ? probes->options.budget->ranks : 1;
 	int claim = -EDQUOT;
 
 	programs->ring_bytes = only_steps(probes) ? WATCH_RING_BYTES : RING_BYTES;
 	if (!only_steps(probes)) {
 		claim = memory_guard_claim(probes->guard, PAYER_PROFBPF, RING_BYTES + CAPTURE_BYTES,
-					   (ranks - 1) * (RING_BYTES + CAPTURE_BYTES) + RING_BYTES);
+					   (count_ranks(probes) - 1) *
+							   (RING_BYTES + CAPTURE_BYTES) +
+						   probes_memory_margin(probes));
 		programs->ring_bytes = claim < 0 ? SMALL_RING_BYTES : RING_BYTES;
 	}
 	if (claim < 0)
@@ -118,8 +129,9 @@ static int claim_programs(struct probes *probes)
 int probes_init(struct probes *probes, struct process *process,
 		const struct probes_options *options)
 {
-	*probes = (struct probes){
-		.process = process, .options = *options, .guard = memory_guard_create(process)};
+	*probes = (struct probes){.process = process,
+				  .options = *options,
+				  .guard = memory_guard_create(process, options->is_starting)};
 
 	int error = open_libraries(probes);
 

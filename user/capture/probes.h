@@ -33,6 +33,7 @@ enum library_kind {
 struct probes_options {
 	struct program_options programs;
 	int wake;		       /* an eventfd */
+	bool is_starting;	       /* the trainer has yet to make its first step */
 	struct placing_budget *budget; /* of the job; NULL if no operator will be probed */
 };
 
@@ -61,6 +62,9 @@ void probes_deinit(struct probes *probes);
 
 /* Moves everything along without blocking. Fails as probe_set_poll() does. */
 int probes_poll(struct probes *probes, const struct label_exit *learned, bool want_operators);
+
+/* What a claim that a capture can do without must leave for the job. */
+uint64_t probes_memory_margin(const struct probes *probes);
 
 /* Whether markers are being seen and operators can be asked for. */
 bool probes_ready(const struct probes *probes);

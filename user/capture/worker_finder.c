@@ -6,6 +6,7 @@
 #include "target/discovery.h"
 #include "target/family.h"
 #include "target/job.h"
+#include "target/python_objects.h"
 
 #define MAX_JUDGED 4096
 /* A fork that has not come to that function by then is something else. */
@@ -14,6 +15,13 @@
 /* A spawned one imports torch and the dataset first, however long that takes. */
 #define LOOKS_PER_AGE 50
 #define LONGEST_PAUSE_NS NS_PER_S
+/* Between two readings of the Python stacks of a child whose command says nothing. */
+#define STACK_PAUSE_NS (100 * NS_PER_MS)
+
+enum judgement {
+	JUDGED = 1,
+	JUDGED_FORK_SERVER, /* by its stack */
+};
 
 void found_worker_close(struct found_worker *worker)
 {
@@ -50,13 +58,16 @@ static void list_offspring(struct worker_finder *finder, uint64_t now_ns)
 			.torch.fd = -1, .unborn_ns = finder->looked_ns, .found_ns = now_ns};
 		uint64_t pid = (uint64_t)pids.items[i];
 
-		*map_at(&judged, pid) = true;
+		const uint64_t *known = map_find(&finder->judged, pid);
+
+		*map_at(&judged, pid) = known ? *known : JUDGED;
 		if (process_open(&child.process, (pid_t)pid))
 			continue;
-		if (i < children && discovery_is_fork_server(&child.process))
+		if (i < children && ((known && *known == JUDGED_FORK_SERVER) ||
+				     discovery_is_fork_server(&child.process)))
 			family_list_children(&child.process, &pids);
 		child.is_grandchild = i >= children;
-		if (map_find(&finder->judged, pid))
+		if (known)
 			process_close(&child.process);
 		else
 			vec_push(&finder->candidates,
@@ -140,6 +151,30 @@ static bool is_spawned_worker(const struct probes *probes, struct found_worker *
 	       !relocate(probes, child, &c10);
 }
 
+/* setproctitle writes over the command, but the stack still shows what multiprocessing started. */
+static void judge_by_stack(struct worker_finder *finder, struct found_worker *child,
+			   uint64_t now_ns)
+{
+	cleanup(mappings_free) struct mappings mappings = {0};
+	struct python python;
+
+	if (now_ns < child->next_stack_ns)
+		return;
+	child->next_stack_ns = now_ns + STACK_PAUSE_NS;
+	if (child->process.memory < 0)
+		child->process.memory = process_open_memory(&child->process);
+	if (mappings_read(&child->process, &mappings) ||
+	    python_find(&python, &child->process, &mappings))
+		return;
+	child->is_stranger = python_is_in_function(&python, "_main", "/multiprocessing/spawn.py");
+	if (child->is_stranger || child->is_grandchild ||
+	    !python_is_in_function(&python, "main", "/multiprocessing/forkserver.py"))
+		return;
+	*map_at(&finder->judged, (uint64_t)child->process.pid) = JUDGED_FORK_SERVER;
+	finder->offspring--; /* so that they are listed again */
+	child->next_stack_ns = NEVER;
+}
+
 enum verdict {
 	NOT_YET,
 	A_WORKER,
@@ -159,8 +194,12 @@ static enum verdict examine(struct worker_finder *finder, struct found_worker *c
 	fd_close(&child->process.memory);
 	if (is_forked_worker(finder, child))
 		return A_WORKER;
-	child->is_stranger = discovery_is_spawned(&child->process) &&
-			     (child->is_grandchild || !discovery_is_fork_server(&child->process));
+	child->is_stranger |= child->is_grandchild || (discovery_is_spawned(&child->process) &&
+						       !discovery_is_fork_server(&child->process));
+	if (!child->is_stranger &&
+	    !(child->torch.fd >= 0 &&
+	      !slide_of(&child->torch, &finder->probes->libraries[LIBRARY_TORCH])))
+		judge_by_stack(finder, child, now_ns);
 	if (!child->is_stranger)
 		return age_ns < STARTING_NS ? NOT_YET : NO_WORKER;
 	if (child->torch.fd >= 0 && is_spawned_worker(finder->probes, child))

@@ -15,7 +15,7 @@ struct found_worker {
 	uint64_t unborn_ns, found_ns; /* it began between these */
 
 	/* While it is only a candidate. */
-	uint64_t next_look_ns;
+	uint64_t next_look_ns, next_stack_ns;
 	bool is_grandchild, is_stranger;
 };
 
@@ -25,7 +25,7 @@ struct worker_finder {
 	const struct details *details;
 
 	VEC(struct found_worker *) candidates;
-	struct map judged; /* by pid */
+	struct map judged; /* by pid; see enum judgement */
 	uint32_t offspring;
 	uint64_t looked_ns;
 	uint64_t stranger_ns; /* when a stranger last turned out a worker, or ended */

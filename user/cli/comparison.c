@@ -45,6 +45,8 @@ static int compare_in_child(void *context, int reply)
 	ranks_find_straggler(traces.reports.items, traces.reports.count);
 	fputs("Across the ranks:\n", out);
 	screen_write_ranks(out, traces.reports.items, traces.reports.count);
+	vec_for_each (line, &traces.reports.items->summary.not_measured)
+		fprintf(out, "Not measured: %s\n", *line);
 	return 0;
 }
 

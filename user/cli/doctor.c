@@ -110,8 +110,9 @@ static int try_probes(struct probes *probes, struct process *process, enum uprob
 		      struct events *events)
 {
 	const struct label_exit unlearned = {0};
-	int error = probes_init(probes, process,
-				&(struct probes_options){everything(method), events->wake, NULL});
+	int error = probes_init(
+		probes, process,
+		&(struct probes_options){.programs = everything(method), .wake = events->wake});
 
 	while (!error && !probes_ready(probes)) {
 		events_wait(events, CAPTURE_POLL_MS);

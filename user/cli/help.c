@@ -136,7 +136,7 @@ static const char SERVE_HELP[] =
 	"  --max-duration TIME      of a capture (60s)\n"
 	"  --max-captures N         that callers may have under way (2)\n"
 	"\n"
-	"Jobs; one that starts with PROFBPF_EXCLUDE=1 is left alone:\n"
+	"Jobs; one that has PROFBPF_EXCLUDE=1 is left alone:\n"
 	"  --pid PID[,PID]          only these processes and their descendants\n"
 	"  --exclude-user USER[,USER]\n"
 	"  --exclude-cgroup PATH[,PATH]  and all below it\n"

@@ -1,5 +1,6 @@
 /* `profbpf record`: checks all that can be checked, then drives every capture from one loop. */
 #include <errno.h>
+#include <malloc.h>
 
 #include "base/console.h"
 #include "base/log.h"
@@ -305,6 +306,8 @@ int command_record(struct options *options)
 		error = choose_targets(&session);
 	if (!error)
 		error = profile(&session);
+	malloc_trim(0); /* profbpf may share the command's memory limit for days */
+
 	int command_status = launch_wait(&session.launch, &session.events);
 	events_restore_signals(&session.events);
 	console_stop(session.events.interrupts);

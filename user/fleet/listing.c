@@ -58,7 +58,8 @@ static pid_list workers_of(const struct node *node, const struct resident *train
 	pid_list pids = {0};
 
 	vec_for_each (item, &node->residents) {
-		if (*item != trainer && !(*item)->is_gone && resident_owner(*item) == trainer)
+		if (*item != trainer && !(*item)->is_gone &&
+		    (*item)->kind != RESIDENT_FORK_SERVER && resident_owner(*item) == trainer)
 			vec_push(&pids, (*item)->process.pid);
 	}
 	return pids;

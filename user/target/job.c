@@ -24,15 +24,6 @@ static void read_rank_variables(struct job *job)
 	}
 }
 
-static bool is_in_function(const struct python *python, const char *name, const char *file)
-{
-	struct python_frame frame = python_find_running(python, name);
-	cleanup(python_code_free) struct python_code code = {0};
-
-	return frame.check && !python_read_code(python, &frame, &code) &&
-	       ends_with(code.file, file);
-}
-
 static bool has_python_parent(const struct python *python)
 {
 	uint64_t parent = python_module_global(
@@ -62,8 +53,14 @@ static void read_python_state(struct job *job, const struct python *python)
 		job->source = RANK_FROM_GROUP;
 		return;
 	}
+	/* A child of multiprocessing's inherits these from a job of one, and its siblings do too.
+	 */
+	if (job->source != RANK_UNKNOWN && job->world_size == 1 && has_python_parent(python)) {
+		job->rank = job->world_size = -1;
+		job->source = RANK_UNKNOWN;
+	}
 	job->is_spawner =
-		is_in_function(python, "ProcessContext.join", "/multiprocessing/spawn.py");
+		python_is_in_function(python, "ProcessContext.join", "/multiprocessing/spawn.py");
 	job->is_alone = error == -ENOENT && job->rank < 0 && job->world_size <= 1 &&
 			job->environment.is_known && !has_python_parent(python);
 }

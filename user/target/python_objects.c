@@ -121,3 +121,12 @@ char *python_module_text(const struct python *python, uint64_t module, const cha
 
 	return python_has_type(python, value, "str") ? python_read_string(python, value) : NULL;
 }
+
+bool python_is_in_function(const struct python *python, const char *name, const char *file)
+{
+	struct python_frame frame = python_find_running(python, name);
+	cleanup(python_code_free) struct python_code code = {0};
+
+	return frame.check && !python_read_code(python, &frame, &code) &&
+	       ends_with(code.file, file);
+}

@@ -3,6 +3,9 @@
 
 #include "target/python.h"
 
+/* Whether a thread is running a function of that name, from a file whose path ends so. */
+bool python_is_in_function(const struct python *python, const char *name, const char *file);
+
 struct dict_item {
 	uint64_t key, value;
 };

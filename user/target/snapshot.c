@@ -7,6 +7,7 @@
 #include "base/io.h"
 #include "base/log.h"
 #include "base/map.h"
+#include "base/names.h"
 #include "target/counters.h"
 #include "target/gloo.h"
 #include "target/site_finder.h"
@@ -216,6 +217,23 @@ static void add_stacks(struct snapshot *snapshot, const struct python *python, F
 	}
 }
 
+/* A framework hands a counter down through several frames. Takes over the text. */
+static char *without_repeats(char *counters)
+{
+	cleanup_free char *all = counters;
+	cleanup(names_free) struct names seen = {0};
+	struct text_buffer buffer;
+	FILE *out = text_buffer_open(&buffer);
+
+	for (char *rest = all + (*all == ','), *each; *all && (each = strsep(&rest, ","));) {
+		size_t before = seen.list.count;
+
+		if (names_add(&seen, each, strlen(each)) == before)
+			fprintf(out, ",%s", each);
+	}
+	return text_buffer_close(&buffer);
+}
+
 int snapshot_take(struct snapshot *snapshot, struct process *process)
 {
 	cleanup(mappings_free) struct mappings mappings;
@@ -238,6 +256,6 @@ int snapshot_take(struct snapshot *snapshot, struct process *process)
 	text_buffer_open(&counters);
 	if (snapshot->has_python)
 		add_stacks(snapshot, &python, counters.stream);
-	snapshot->counters = text_buffer_close(&counters);
+	snapshot->counters = without_repeats(text_buffer_close(&counters));
 	return process_has_ended(process) ? process_report(process->pid, -ESRCH) : 0;
 }

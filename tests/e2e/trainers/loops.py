@@ -1,6 +1,7 @@
 """The ways people write loops. Each yields once a batch, and calls aten::sgn once a batch."""
 
 import asyncio
+import ctypes
 import importlib
 import itertools
 import os
@@ -9,6 +10,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -71,9 +73,26 @@ class Decoded(TensorDataset):
         return (self.decode(super().__getitem__(index)[0]),)
 
 
-def decoding(samples=10**4, start="fork", count=2):
+def retitle(_=None):
+    """Writes over the command, as setproctitle does."""
+    fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
+    start, end = int(fields[45]), int(fields[46])
+    ctypes.memmove(start, b"worker".ljust(end - start, b"\0"), end - start)
+
+
+def decoding_spawned_and_retitled():
+    return decoding(start="spawn", init=retitle)
+
+
+def decoding_served_and_retitled():
+    return decoding(start="forkserver", init=retitle)
+
+
+def decoding(samples=10**4, start="fork", count=2, init=None):
     job, data = Job(), Decoded(torch.randn(samples, 4))
-    loader = DataLoader(data, 2, num_workers=count, multiprocessing_context=start)
+    loader = DataLoader(
+        data, 2, num_workers=count, multiprocessing_context=start, worker_init_fn=init
+    )
     while True:
         for batch in loader:
             yield job.train(batch)

@@ -81,13 +81,20 @@ static bool claim_memory(struct agent_source *source)
 	const uint64_t bytes[] = {[PAYER_TRAINER] = AGENT_BYTES,
 				  [PAYER_PROFBPF] = (uint64_t)AGENT_CHUNKS * AGENT_CHUNK_BYTES};
 
-	for (enum payer payer = 0; payer < ARRAY_SIZE(bytes); payer++) {
-		source->claims[payer] =
-			memory_guard_claim(source->probes->guard, payer, bytes[payer], 0);
-		if (source->claims[payer] < 0)
-			return false;
+	struct placing_budget *budget = source->probes->options.budget;
+	size_t others = budget->has_judged_agents ? 0 : budget->ranks - 1;
+
+	for (enum payer payer = 0; payer < ARRAY_SIZE(bytes) && !budget->lacks_room_for_agents;
+	     payer++) {
+		uint64_t margin =
+			budget->has_judged_agents ? 0 : probes_memory_margin(source->probes);
+
+		source->claims[payer] = memory_guard_claim(
+			source->probes->guard, payer, bytes[payer], margin + others * bytes[payer]);
+		budget->lacks_room_for_agents = source->claims[payer] < 0;
 	}
-	return true;
+	budget->has_judged_agents = true;
+	return !budget->lacks_room_for_agents;
 }
 
 static void load(struct agent_source *source)

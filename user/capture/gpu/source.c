@@ -90,7 +90,8 @@ static bool claim_room(struct gpu_source *gpu)
 	const struct memory_guard *guard = gpu->launches.probes->guard;
 
 	fd_close(&gpu->claim);
-	gpu->claim = memory_guard_claim(guard, PAYER_TRAINER, CUPTI_ROOM_BYTES, 0);
+	gpu->claim = memory_guard_claim(guard, PAYER_TRAINER, CUPTI_ROOM_BYTES,
+					probes_memory_margin(gpu->launches.probes));
 	if (gpu->claim < 0)
 		refuse(gpu, xasprintf("CUPTI may take 256 MB, and %s", memory_guard_reason(guard)));
 	return gpu->claim >= 0;

@@ -66,6 +66,13 @@ static bool is_meant_by(const struct resident *trainer, const char *pid)
 {
 	const struct resident *parent = trainer->parent;
 
+	/* A shell has no torch, and so is no resident. */
+	for (int i = 0; i < ANCESTORS && !(parent && parent->is_trainer); i++) {
+		cleanup_free char *ancestor = xasprintf("%d", trainer->ancestors[i]);
+
+		if (trainer->ancestors[i] && strcmp(ancestor, pid) == 0)
+			return true;
+	}
 	return has_pid(trainer, pid) ||
 	       (parent && has_pid(parent, pid) &&
 		(!parent->is_trainer ||
@@ -184,10 +191,10 @@ static struct answer post_capture(struct service *service, const struct request 
 		is_one &= identity_shares_job(&trainers.items[0]->identity, &(*trainer)->identity);
 	vec_free(&trainers);
 	if (!first)
-		return routes_refuse(404, "no such trainer%s; GET /trainers lists them",
+		return routes_refuse(404, "no such trainer is watched%s; GET /trainers lists them",
 				     request->rights.has_all
 					     ? ""
-					     : " is yours, and another user's needs the token");
+					     : ", or it is another user's and needs the token");
 	if (!is_one)
 		return routes_refuse(
 			400, "that is several jobs; choose one with pid=PID, from GET /trainers");

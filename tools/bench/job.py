@@ -52,6 +52,7 @@ def running_job(workers: int, meeting: Path) -> Iterator[str]:
                 command,
                 env=env | {"RANK": str(rank)},
                 stdout=subprocess.PIPE,
+                text=True,
                 start_new_session=True,
             )
             ranks.append(stack.enter_context(process))

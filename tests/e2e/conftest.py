@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import shutil
@@ -35,6 +36,18 @@ def ask_torch(python):
         return json.loads(result.stdout)
 
     return ask
+
+
+@pytest.fixture(autouse=True)
+def turn(request, build):
+    """A test that is marked `alone` has no other beside it. The first lock keeps newcomers out."""
+    with open(build / "waiting.lock", "w") as waiting, open(build / "running.lock", "w") as running:
+        fcntl.flock(waiting, fcntl.LOCK_EX)
+        is_alone = request.node.get_closest_marker("alone")
+        fcntl.flock(running, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        fcntl.flock(waiting, fcntl.LOCK_UN)
+        yield
+        fcntl.flock(running, fcntl.LOCK_UN)
 
 
 @pytest.fixture

@@ -92,6 +92,7 @@ def test_phases_have_series_of_their_own(trainer, serve):
 
 
 @pytest.mark.long
+@pytest.mark.alone  # other tests' probes hold up the service's forks for longer than its ring lasts
 def test_quick_steps_are_not_lost(trainer, serve):
     gated = trainer("plain", "--gated")
     service = serve("--pid", gated.pid, released=True)

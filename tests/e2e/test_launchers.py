@@ -26,7 +26,8 @@ def job(python, started, tmp_path):
         environment = BARE_ENVIRONMENT | (env or {})
         process = started(Process(command(python, how, tmp_path, *options), env=environment))
         process.out.until(lambda: process.out.text.count("ready") == 2)
-        lines = sorted((line.split()[1:] for line in process.out.lines), key=lambda line: line[1])
+        said = re.findall(r"ready (.*)", process.out.text)  # gloo may print too
+        lines = sorted(map(str.split, said), key=lambda line: line[1])
         process.ranks = [int(line[0]) for line in lines]
         process.workers = [int(line[2]) for line in lines if line[2:]]
         return process

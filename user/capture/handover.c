@@ -46,15 +46,6 @@ static char *describe_missed(const struct names *operators, const struct sites *
 	return text_buffer_close(&buffer);
 }
 
-static const char *why_narrowed(const struct probes *probes, enum narrowing narrowing)
-{
-	if (narrowing == NARROWING_ASKED)
-		return "--only-used-operators";
-	return narrowing == NARROWING_FOR_MEMORY
-		       ? memory_guard_reason(probes->guard)
-		       : "probing all of them would take too long; see --all-operators";
-}
-
 bool capture_note_unused(const struct capture *capture, struct recording *recording)
 {
 	const struct probes *probes = &capture->probes;
@@ -78,7 +69,7 @@ bool capture_note_unused(const struct capture *capture, struct recording *record
 
 	vec_push(&recording->not_measured,
 		 xasprintf("operators that the trainer had not run when it was probed (%s)%s",
-			   why_narrowed(probes, plan->narrowing),
+			   narrowing_describe(plan->narrowing, BUDGET_RANK, probes->guard),
 			   can_tell && !woken.list.count ? "; none has run since" : ""));
 	messages_add_if(&recording->warnings, !can_tell,
 			"operators may be missing: the trainer ended before profbpf could tell "

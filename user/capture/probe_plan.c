@@ -160,6 +160,17 @@ int probe_plan_next(struct probe_plan *plan, size_t links_left, struct probe_sli
 	return ret->claim < 0 ? -EDQUOT : 0;
 }
 
+const char *narrowing_describe(enum narrowing narrowing, enum budget_user user,
+			       const struct memory_guard *guard)
+{
+	if (narrowing == NARROWING_ASKED)
+		return "--only-used-operators";
+	if (narrowing == NARROWING_FOR_MEMORY)
+		return memory_guard_reason(guard);
+	return user == BUDGET_RANK ? "probing all of them would take too long; see --all-operators"
+				   : "probing all of them would take too long; see --all-workers";
+}
+
 bool probe_plan_list_woken(const struct probe_plan *plan, struct sites *ret)
 {
 	const struct probe_plan_options *options = &plan->options;

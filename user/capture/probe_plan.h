@@ -56,5 +56,9 @@ int probe_plan_next(struct probe_plan *plan, size_t links_left, struct probe_sli
  */
 uint64_t probe_plan_bytes(const struct probe_plan *plan, size_t from, size_t to);
 
+/* The reason for a narrowing, in words for `not_measured`. */
+const char *narrowing_describe(enum narrowing narrowing, enum budget_user user,
+			       const struct memory_guard *guard);
+
 /* Adds the sites that first ran after the plan was made. Returns false if there is no telling. */
 bool probe_plan_list_woken(const struct probe_plan *plan, struct sites *ret);

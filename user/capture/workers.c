@@ -350,10 +350,8 @@ void workers_describe(const struct workers *workers, struct recording *recording
 			 xasprintf("operators that %zu of %zu DataLoader workers had not run when "
 				   "they were probed (%s); %s",
 				   narrowed, count,
-				   narrowing == NARROWING_FOR_MEMORY
-					   ? memory_guard_reason(workers->probes->guard)
-					   : "probing all of them would take too long; see "
-					     "--all-workers",
+				   narrowing_describe(narrowing, BUDGET_WORKER,
+						      workers->probes->guard),
 				   may_lack_calls ? "calls of some may be missing"
 						  : "none has run since"));
 	if (late)

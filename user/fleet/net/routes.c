@@ -54,11 +54,11 @@ static bool is_on(const struct request *request, const char *key)
 	return value && strcmp(value, "0") != 0 && strcmp(value, "false") != 0;
 }
 
-static bool has_pid(const struct resident *resident, const char *pid)
+static bool names_pid(const char *text, pid_t pid)
 {
-	cleanup_free char *own = xasprintf("%d", resident->process.pid);
+	cleanup_free char *digits = xasprintf("%d", pid);
 
-	return strcmp(pid, own) == 0;
+	return pid && strcmp(text, digits) == 0;
 }
 
 /* A launcher stands for all that it started; a trainer only for those of its own job. */
@@ -68,13 +68,11 @@ static bool is_meant_by(const struct resident *trainer, const char *pid)
 
 	/* A shell has no torch, and so is no resident. */
 	for (int i = 0; i < ANCESTORS && !(parent && parent->is_trainer); i++) {
-		cleanup_free char *ancestor = xasprintf("%d", trainer->ancestors[i]);
-
-		if (trainer->ancestors[i] && strcmp(ancestor, pid) == 0)
+		if (names_pid(pid, trainer->ancestors[i]))
 			return true;
 	}
-	return has_pid(trainer, pid) ||
-	       (parent && has_pid(parent, pid) &&
+	return names_pid(pid, trainer->process.pid) ||
+	       (parent && names_pid(pid, parent->process.pid) &&
 		(!parent->is_trainer ||
 		 identity_shares_job(&parent->identity, &trainer->identity)));
 }
